@@ -1,0 +1,1 @@
+"""Reading, checking, batching and augmenting images. Knows nothing of models."""

@@ -1,0 +1,107 @@
+"""Data sets that come as arrays: .npz files and IDX files."""
+
+import gzip
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from . import images
+from .dataset import HELD_OUT, Data, Split
+
+Pair = tuple[np.ndarray, np.ndarray]  # images, labels
+
+# Keras' and MedMNIST's keys. The first pair found is used.
+TRAIN_KEYS = ("x_train", "y_train"), ("train_images", "train_labels"), ("images", "labels"), ("x", "y")
+TEST_KEYS = ("x_test", "y_test"), ("test_images", "test_labels"), ("x_val", "y_val"), ("val_images", "val_labels")
+
+
+def from_arrays(name: str, train: Pair, test: Pair | None = None, classes: list[str] | None = None) -> Data:
+    """Labels are numbers or names. `classes` names the numbers 0, 1, 2, ..."""
+    pairs = {"train": train} | ({} if test is None else {"test": test})
+    white = images.white_level(*(pixels for pixels, _ in pairs.values()))
+    labels = {part: _labels(part, *pair) for part, pair in pairs.items()}
+    values = np.unique(labels["train"])
+    if unknown := set(labels.get("test", values).tolist()) - set(values.tolist()):
+        raise ValueError(f"{name}: the held-out labels {sorted(unknown)} have no training image.")
+    if classes is not None and not set(values.tolist()) <= set(range(len(classes))):
+        raise ValueError(f"{name}: {len(classes)} class names need labels from 0 to {len(classes) - 1}.")
+    stacks = {part: _opaque(images.to_uint8(images.channels_last(pair[0]), white)) for part, pair in pairs.items()}
+    if len(shapes := {stack.shape[1:] for stack in stacks.values()}) > 1:
+        raise ValueError(f"{name}: the training and held-out images differ in shape: {sorted(shapes)}.")
+    splits = [Split.from_arrays(part, stacks[part], np.searchsorted(values, labels[part])) for part in pairs]
+    kept, held_out = splits[0].cut(HELD_OUT) if test is None else splits
+    height, width, channels = shapes.pop()
+    names = [str(value) if classes is None else classes[value] for value in values]
+    return Data(name, names, kept, held_out, channels, (height, width))
+
+
+def _labels(part: str, pixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    if labels.shape not in ((len(pixels),), (len(pixels), 1)):
+        raise ValueError(
+            f"The {len(pixels)} {part} images need one label each, shaped (n,) or (n, 1), not {labels.shape}. "
+            "Turn one-hot labels into numbers with argmax; several labels for one image are not supported."
+        )
+    if labels.dtype.kind in "SU":
+        return labels.ravel().astype(str)
+    if (labels != np.round(labels)).any():
+        raise ValueError(f"The {part} labels must be whole numbers or names.")
+    return labels.ravel().astype(np.int64)
+
+
+def _opaque(pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[3] in (1, 3):
+        return np.require(pixels, requirements=["C", "W"])
+    return np.stack([np.atleast_3d(np.asarray(images.read(image))) for image in pixels])
+
+
+def load_npz(path: Path) -> Data:
+    if not zipfile.is_zipfile(path):
+        raise ValueError(f"{path} is damaged, or is not an .npz file.")
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            arrays = {key.lower(): file[key] for key in file}
+    except ValueError as error:
+        raise ValueError(f"{path} holds Python objects, which are unsafe to load. Save plain arrays.") from error
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+
+    def find(choices: tuple[tuple[str, str], ...]) -> Pair | None:
+        for x, y in choices:
+            if (x in arrays) != (y in arrays):
+                raise ValueError(f"{path} needs both {x} and {y}, and holds {', '.join(arrays)}.")
+            if x in arrays:
+                return arrays[x], arrays[y]
+        return None
+
+    if (train := find(TRAIN_KEYS)) is None:
+        expected = " or ".join(f"{x} and {y}" for x, y in TRAIN_KEYS)
+        raise ValueError(f"{path} holds {', '.join(arrays)}. Expected {expected}.")
+    classes = arrays["classes"].astype(str).tolist() if "classes" in arrays else None
+    return from_arrays(path.stem, train, find(TEST_KEYS), classes)
+
+
+def has_idx(folder: Path) -> bool:
+    return bool(_idx_files(folder, "train-images"))
+
+
+def load_idx(folder: Path) -> Data:
+    """The four files of an MNIST-like data set, gzipped or not."""
+    train, test = ((_idx(folder, f"{part}-images"), _idx(folder, f"{part}-labels")) for part in ("train", "t10k"))
+    return from_arrays(folder.name, train, test)
+
+
+def _idx_files(folder: Path, stem: str) -> list[Path]:
+    return sorted(path for path in folder.glob(f"{stem}?idx?-ubyte*") if path.is_file())
+
+
+def _idx(folder: Path, stem: str) -> np.ndarray:
+    if not (paths := _idx_files(folder, stem)):
+        raise FileNotFoundError(f"{folder} has no {stem} IDX file.")
+    try:
+        content = gzip.decompress(paths[0].read_bytes()) if paths[0].suffix == ".gz" else paths[0].read_bytes()
+        shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
+        return np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
+    except (ValueError, IndexError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{paths[0]} is damaged: {error}") from error

@@ -1,0 +1,95 @@
+"""Data sets that come as one folder of images per class."""
+
+import os
+import unicodedata
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from .audit import audit
+from .dataset import HELD_OUT, Data, Split
+
+TRAIN = ("train", "training")
+HELD = ("test", "testing", "val", "valid", "validation")  # the first that has class folders is held out
+CLUTTER = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "icon\r")
+NOT_IMAGES = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".yaml", ".yml", ".ipynb", ".py", ".aae", ".xmp")
+
+Listing = dict[str, list[str]]  # class: its files' paths below the root
+
+
+def load_folder(root: Path, name: str) -> Data:
+    root = _unwrap(root)
+    folders = {folder.name.lower(): folder.name for folder in _subfolders(root)}
+    train = next((folders[key] for key in TRAIN if key in folders), None)
+    held = [folders[key] for key in HELD if key in folders]
+    if train and (held or _subfolders(root / train)):
+        test = next((folder for folder in held if _subfolders(root / folder)), None)
+        if ignored := sorted(set(folders.values()) - {train, test}):
+            warnings.warn(f"{name}: not used: {', '.join(f'{folder}/' for folder in ignored)}", stacklevel=3)
+        return from_listings(root, name, _list(root, train), None if test is None else _list(root, test))
+    if held and _subfolders(root / held[0]):  # otherwise "test" or "train" is just the name of a class
+        raise ValueError(f"{root} has {held[0]}/ but no train/. It holds: {', '.join(folders.values())}.")
+    return from_listings(root, name, _list(root, ""), None)
+
+
+def from_listings(root: Path, name: str, train: Listing, test: Listing | None) -> Data:
+    listings = [train] if test is None else [train, test]
+    paths = [path for listing in listings for members in listing.values() for path in members]
+    facts, unreadable = audit(root, paths)
+    if unreadable:
+        warnings.warn(f"{name}: left out {len(unreadable)} unreadable files:\n{some(unreadable)}", stacklevel=4)
+    found = sorted({label for listing in listings for label in listing})
+    numbers = {label: number for number, label in enumerate(found)}
+    labels = np.concatenate([np.full(len(v), numbers[k]) for listing in listings for k, v in listing.items()])
+    readable = facts["channels"] > 0
+    in_train = np.arange(len(paths)) < sum(map(len, train.values()))
+    if missing := [found[i] for i in np.setdiff1d(labels, labels[readable & in_train])]:
+        raise ValueError(f"{name}: no readable training image for the class {', '.join(map(repr, missing))}.")
+    whole = Split(np.array(paths, dtype=object), labels, facts["hash"], root=root)
+    kept, held_out = whole.take(readable & in_train), whole.take(readable & ~in_train)
+    if test is None:
+        kept, held_out = kept.cut(HELD_OUT)
+    sizes = np.unique(facts[readable][["height", "width"]]).tolist()
+    channels = int(facts["channels"].max())
+    return Data(name, found, kept, held_out, channels, sizes[0] if len(sizes) == 1 else None, unreadable)
+
+
+def some(lines: list[str], most: int = 20) -> str:
+    more = [f"and {len(lines) - most} more"] if len(lines) > most else []
+    return "\n".join(f"  {line}" for line in lines[:most] + more)
+
+
+def _wanted(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in CLUTTER and not name.lower().endswith(NOT_IMAGES)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:
+        return sorted(Path(entry.path) for entry in entries if entry.is_dir() and _wanted(entry.name))
+
+
+def _unwrap(root: Path) -> Path:
+    """Step into the lone folder that zipping or unzipping puts around a data set."""
+    while len(inside := _subfolders(root)) == 1 and _subfolders(inside[0]):
+        root = inside[0]
+    return root
+
+
+def _list(root: Path, part: str) -> Listing:
+    listing: Listing = {}
+    for folder in _subfolders(root / part):
+        members = []
+        for parent, folders, names in os.walk(folder, followlinks=True):
+            folders[:] = filter(_wanted, folders)
+            prefix = Path(parent).relative_to(root).as_posix()
+            members += [f"{prefix}/{name}" for name in names if _wanted(name)]
+        if members:
+            listing.setdefault(unicodedata.normalize("NFC", folder.name), []).extend(sorted(members))
+        elif part.lower() not in HELD:
+            warnings.warn(f"{folder.relative_to(root)}/ has no images, so it is not a class.", stacklevel=4)
+    if not listing:
+        raise ValueError(f"{root / part} has no class folders with images. Put each class's images in its own folder.")
+    if loose := sorted(path.name for path in (root / part).iterdir() if path.is_file() and _wanted(path.name)):
+        warnings.warn(f"Left out {len(loose)} files that are in no class folder:\n{some(loose)}", stacklevel=4)
+    return listing

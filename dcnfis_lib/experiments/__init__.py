@@ -1,0 +1,1 @@
+"""Support for the experiments of the papers: protocols, grids, statistics and notebook parameters."""

@@ -1,0 +1,1 @@
+"""Heads, backbones and the network that joins them. Knows nothing of data sets."""

@@ -1,0 +1,63 @@
+"""A whole classifier: normalisation, base and head."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from .. import checks
+from . import backbones
+from .heads import DenseHead, FuzzyHead, Head
+
+HEADS = ("dense", "fuzzy")
+
+
+class Extractor(nn.Module):
+    """Maps images in [0, 1], shaped [batch, *shape], to features."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, base: nn.Module, shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("std", torch.ones(shape[0], 1, 1))
+        self.base = base
+
+    def forward(self, images: Tensor) -> Tensor:
+        # `to` also restrides one-channel images, which `contiguous` would leave looking channels-first.
+        return self.base(((images - self.mean) / self.std).to(memory_format=torch.channels_last))
+
+
+class Network(nn.Module):
+    """Maps images in [0, 1] to logits: `head(features(images))`."""
+
+    def __init__(
+        self, backbone: str, head: str, shape: tuple[int, int, int], n_classes: int, pretrained: bool = False
+    ) -> None:
+        super().__init__()
+        checks.one_of("head", head, HEADS)
+        self.features = Extractor(backbones.build(backbone, shape, pretrained), shape)
+        with evaluating(self.features), torch.no_grad():
+            self.n_features: int = self.features(torch.zeros(1, *shape)).shape[1]
+        self.head: Head = (
+            FuzzyHead(self.n_features, n_classes)
+            if head == "fuzzy"
+            else DenseHead(self.n_features, n_classes, hidden=84 if backbone == "lenet" else 0)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images))
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which every submodule gets its own mode back."""
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, mode in modes.items():
+            part.training = mode

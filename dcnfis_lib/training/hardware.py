@@ -1,0 +1,55 @@
+"""Which device trains, in which precision, and with how many processes."""
+
+import logging
+import os
+from functools import cache
+from typing import TYPE_CHECKING
+
+import torch
+
+if TYPE_CHECKING:
+    from lightning.fabric import Fabric
+
+PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed"}
+
+
+def choose_device(device: str = "auto") -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    kinds = [kind for kind, there in available.items() if there]
+    kind, _, index = str(kinds[0] if device == "auto" else device).partition(":")
+    if kind not in kinds or (index and not (index.isdigit() and int(index) < max(torch.cuda.device_count(), 1))):
+        raise ValueError(f"The device {device!r} is not available. This machine has: auto, {', '.join(kinds)}.")
+    return torch.device(kind, int(index or os.environ.get("LOCAL_RANK", 0))) if kind == "cuda" else torch.device(kind)
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Tensor cores from Ampere on, and CPUs with AMX. Elsewhere bfloat16 is emulated, or gains little."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpu = f"{torch.cpu.get_capabilities().get('cpu_name') or 'CPU'} ({torch.backends.cpu.get_cpu_capability()})"
+    return f"{cpu}, MPS" if device.type == "mps" else cpu
+
+
+@cache
+def launch(device: torch.device, precision: str) -> "Fabric":
+    """One process, or this process's part in a job that torchrun started."""
+    from lightning.fabric import Fabric
+    from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+
+    logging.getLogger("lightning.fabric.utilities.rank_zero").setLevel(logging.WARNING)
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+    common: dict = {"accelerator": device.type, "precision": PRECISIONS[precision]}
+    if not TorchElasticEnvironment.detect():  # naming the environment keeps Slurm's tasks independent of each other
+        devices = [device.index] if device.type == "cuda" else 1
+        return Fabric(**common, devices=devices, plugins=LightningEnvironment())
+    local = int(os.environ["LOCAL_WORLD_SIZE"])
+    nodes = int(os.environ["WORLD_SIZE"]) // local
+    fabric = Fabric(**common, strategy="ddp", devices=local, num_nodes=nodes, plugins=TorchElasticEnvironment())
+    fabric.launch()
+    return fabric

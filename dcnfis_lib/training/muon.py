@@ -1,0 +1,42 @@
+"""Muon (Jordan et al., 2024): momentum whose update is made nearly orthogonal.
+
+torch.optim.Muon refuses convolution kernels and computes in bfloat16, which most CPUs only emulate.
+"""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+MOMENTUM = 0.9
+QUINTIC = 3.4445, -4.7750, 2.0315  # Newton-Schulz coefficients that push singular values towards 1 in five rounds
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, kernels: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+        super().__init__(kernels, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for kernel in group["params"]:
+                if kernel.grad is None:
+                    continue
+                gradient, state = kernel.grad.flatten(1), self.state[kernel]
+                if not state:
+                    state["momentum"] = torch.zeros_like(gradient)
+                update = orthogonalise(gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM))
+                size = 0.2 * max(update.shape) ** 0.5  # AdamW's typical update size, so that one rate serves both
+                kernel.mul_(1 - group["lr"] * group["weight_decay"])
+                kernel.sub_(update.reshape(kernel.shape), alpha=group["lr"] * size)
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalise(matrix.T).T
+    a, b, c = QUINTIC
+    x = matrix / matrix.norm().clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

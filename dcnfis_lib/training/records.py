@@ -1,0 +1,86 @@
+"""What a finished run leaves: a small JSON file. docs/runs.md describes the format."""
+
+import json
+import platform
+import subprocess
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import files
+from . import hardware
+from .settings import Settings
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    numerics: int
+    settings: Settings  # with the precision that was used
+    data: dict[str, Any]  # name, digest, and the numbers of classes and of training and test images
+    start: str | None  # a digest of the base's first weights, unless the seed drew them
+    parameters: int
+    environments: list[dict[str, Any]]  # more than one if the run was resumed elsewhere
+    skipped: list[str]  # images that became unreadable during the run
+    history: list[dict[str, float]]
+
+    @property
+    def accuracy(self) -> float:
+        """On the held-out split, at the last epoch."""
+        return self.history[-1]["test_accuracy"]
+
+    @property
+    def committed(self) -> bool:
+        return all(environment["commit"] and not environment["modified"] for environment in self.environments)
+
+    def as_json(self) -> str:
+        """One line for each field, and one for each epoch."""
+        fields = {"format": FORMAT} | asdict(self)
+        epochs = ",\n".join(f"  {json.dumps(epoch)}" for epoch in fields.pop("history"))
+        lines = "".join(f' "{name}": {json.dumps(value)},\n' for name, value in fields.items())
+        return f'{{\n{lines} "history": [\n{epochs}\n ]\n}}\n'
+
+    @classmethod
+    def from_json(cls, text: str) -> "Record":
+        fields = json.loads(text)
+        if (format := fields.pop("format")) > FORMAT:
+            raise ValueError(f"it has format {format}, and this version reads up to {FORMAT}; upgrade dcnfis_lib")
+        return cls(**fields | {"settings": Settings(**fields["settings"])})
+
+    def write(self, path: Path) -> None:
+        with files.atomically(path) as scratch:
+            scratch.write_text(self.as_json(), encoding="utf-8")
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        try:
+            return cls.from_json(path.read_text(encoding="utf-8-sig"))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"{path} cannot be read as a run record: {error}") from error
+
+
+def environment(device: torch.device, processes: int = 1) -> dict[str, Any]:
+    machine = {"hardware": hardware.describe(device), "threads": torch.get_num_threads(), "processes": processes}
+    versions = {name: version(name) for name in ("torch", "lightning", "timm", "numpy", "pillow")}
+    return machine | {"versions": {"python": platform.python_version()} | versions} | code_state()
+
+
+@cache
+def code_state() -> dict[str, Any]:
+    """The commit that the library runs from, and whether the library differs from it."""
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", *arguments], cwd=files.PACKAGE, capture_output=True, text=True, check=True).stdout
+
+    if (root := files.checkout()) and (root / ".git").exists():
+        try:
+            return {"commit": git("rev-parse", "HEAD").strip(), "modified": bool(git("status", "--porcelain", "."))}
+        except (OSError, subprocess.CalledProcessError):
+            pass
+    return {"commit": None, "modified": False}

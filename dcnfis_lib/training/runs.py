@@ -1,0 +1,131 @@
+"""A run: settings and data, trained once, resumed after a kill, and reused when finished."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import cached_property
+
+import safetensors.torch
+import torch
+from filelock import FileLock, Timeout
+from torch import nn
+
+from .. import files
+from ..data.batches import Images
+from ..data.dataset import Data
+from ..data.folders import some
+from ..models.network import Network
+from . import hardware, records
+from .features import Features, weights_digest
+from .loop import NUMERICS, Feed, Learner, Trainer
+from .records import Record
+from .settings import Settings
+
+
+class Busy(Exception):
+    """Another process is training this run."""
+
+
+class Run:
+    """`base` gives weights for the network's `features` to start from, in place of random or published ones."""
+
+    def __init__(self, data: Data, settings: Settings, device: str = "auto", base: nn.Module | None = None) -> None:
+        self.data, self.base, self.device = data, base, hardware.choose_device(device)
+        self.settings = replace(settings, precision=settings.precision_on(self.device))
+        self.format = settings.format(data)
+        if settings.frozen and not settings.pretrained and base is None:
+            raise ValueError("frozen=True would freeze random weights. Use a pretrained backbone.")
+        self.start = weights_digest(self._untrained.features) if settings.pretrained or base is not None else None
+        identity = files.fingerprint([asdict(self.settings), data.digest, self.start, NUMERICS])
+        # The name of the data is left out: a renamed copy is the same run.
+        self.name = re.sub(r"[^\w.-]", "_", f"{settings.backbone}-{settings.head}-seed{settings.seed}-{identity}")
+        self.folder = files.runs_folder() / self.name
+
+    @cached_property
+    def _untrained(self) -> Network:
+        network = self.settings.network(self.data)
+        if self.base is not None:
+            network.features.load_state_dict(self.base.state_dict())
+        return network
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "record.json").exists() and (self.folder / "weights.safetensors").exists()
+
+    def record(self) -> Record:
+        return Record.read(self.folder / "record.json")
+
+    def network(self) -> Network:
+        """The finished run's network."""
+        network = replace(self.settings, pretrained=False).network(self.data)
+        network.load_state_dict(safetensors.torch.load_file(self.folder / "weights.safetensors"))
+        return network.eval()
+
+    def finish(self, verbose: bool = True, wait: bool = True) -> Record:
+        """Train whatever is left. If another process is at it, wait for that one, or raise Busy."""
+        with self._claim(verbose, wait) as pending:
+            if pending:
+                self._train(verbose)
+        return self.record()
+
+    @contextmanager
+    def _claim(self, verbose: bool, wait: bool) -> Iterator[bool]:
+        """Yields whether there is work to do. The system frees the lock of a killed process."""
+        fabric = hardware.launch(self.device, self.settings.precision)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / "lock")
+        if fabric.is_global_zero:
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                if not wait:
+                    raise Busy(self.name) from None
+                if verbose:
+                    print(f"Waiting for another process that is training {self.name}.", flush=True)
+                lock.acquire()
+        try:
+            yield fabric.broadcast(not self.finished)
+            fabric.barrier()
+        finally:
+            lock.release()
+
+    def _train(self, verbose: bool) -> None:
+        data, settings = self.data, self.settings
+        fabric = hardware.launch(self.device, settings.precision)
+        environment = records.environment(fabric.device, fabric.world_size)
+        network = self._untrained
+        del self._untrained  # it is about to change, and an interrupted run must start from a fresh one
+        if self.base is None:
+            settings.calibrate(network.features, data)
+        sources = [
+            Features(network.features, split, self.format, fabric.device, verbose and fabric.is_global_zero)
+            if settings.frozen
+            else Images(split, self.format, fabric.device, forgiving=True)
+            for split in (data.train, data.test)
+        ]
+        train = Feed(sources[0], torch.from_numpy(data.train.order))
+        test = Feed(sources[1], torch.from_numpy(data.test.order))
+        learner = Learner(nn.Identity() if settings.frozen else network.features, network.head)
+        trainer, checkpoint = Trainer(learner, settings, fabric, verbose), self.folder / "checkpoint.pt"
+        environments = trainer.fit(train, test, checkpoint, environment)
+        if skipped := sorted(sources[0].skipped | sources[1].skipped):
+            warnings.warn(f"Skipped {len(skipped)} images that became unreadable:\n{some(skipped)}", stacklevel=4)
+        if not fabric.is_global_zero:
+            return
+        with files.atomically(self.folder / "weights.safetensors") as scratch:
+            safetensors.torch.save_file({k: v.cpu().contiguous() for k, v in network.state_dict().items()}, scratch)
+        sizes = {"classes": len(data.classes), "train": len(data.train), "test": len(data.test)}
+        Record(
+            name=self.name,
+            numerics=NUMERICS,
+            settings=settings,
+            data={"name": data.name, "digest": data.digest} | sizes,
+            start=self.start,
+            parameters=sum(parameter.numel() for parameter in network.parameters()),
+            environments=environments,
+            skipped=skipped,
+            history=trainer.history,
+        ).write(self.folder / "record.json")
+        checkpoint.unlink()

@@ -1,0 +1,86 @@
+"""Every choice behind a run, and the untrained network that those choices give."""
+
+from dataclasses import dataclass
+
+import torch
+
+from .. import checks
+from ..data.batches import Images
+from ..data.dataset import Data
+from ..data.images import Format
+from ..models import backbones
+from ..models.network import HEADS, Extractor, Network
+from .hardware import PRECISIONS, has_fast_bf16
+from .loop import seeded
+from .recipe import Recipe
+
+NORMALISATIONS = ("standard", "pixel-mean", "none")
+LARGEST_NATIVE, DEFAULT_SIDE = 64, 32  # the small backbones take images as they are up to this side, and else resized
+MAX_SIDE = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Recipe):
+    backbone: str = "lenet"
+    head: str = "fuzzy"
+    size: int | None = None  # the side that images are resized to; None suits the backbone
+    normalise: str = "standard"  # a timm model's own, or by each channel's mean and deviation
+    pretrained: bool = False
+    frozen: bool = False  # train the head alone, on features computed once
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.one_of("head", self.head, HEADS)
+        checks.one_of("normalise", self.normalise, NORMALISATIONS)
+        checks.one_of("precision", self.precision, ["auto", *PRECISIONS])
+        checks.flag("pretrained", self.pretrained)
+        checks.flag("frozen", self.frozen)
+        if self.size is not None:
+            checks.within("size", self.size, backbones.MIN_SIDE, MAX_SIDE, whole=True)
+        if self.pretrained and self.backbone in backbones.SMALL:
+            raise ValueError(f"{self.backbone} has no pretrained weights. Try backbone='resnet18.a1_in1k'.")
+        if self.frozen and self.augments:
+            raise ValueError("A frozen base sees each image once, so it cannot augment. Pass frozen=False to do so.")
+
+    def precision_on(self, device: torch.device) -> str:
+        if self.precision != "auto":
+            return self.precision
+        # LeNet and a lone head are too small for bfloat16 to repay its conversions.
+        return "bf16" if has_fast_bf16(device) and self.backbone != "lenet" and not self.frozen else "fp32"
+
+    def format(self, data: Data) -> Format:
+        if self.backbone not in backbones.SMALL:
+            config = backbones.timm_config(self.backbone)
+            channels, height, width = config["input_size"]
+            # Images that are already small and uniform have no margin to crop.
+            crop = None if data.size and max(data.size) <= LARGEST_NATIVE else min(config["crop_pct"], 1)
+            return Format(channels, self.size or height, self.size or width, crop, config["interpolation"])
+        if not self.size and data.size and all(backbones.MIN_SIDE <= side <= LARGEST_NATIVE for side in data.size):
+            return Format(data.channels, *data.size)
+        return Format(data.channels, self.size or DEFAULT_SIDE, self.size or DEFAULT_SIDE)
+
+    def network(self, data: Data) -> Network:
+        """Seeded. The base is drawn first, so the two heads of one seed start from the same base."""
+        with seeded(self.seed, torch.device("cpu")):
+            return Network(self.backbone, self.head, self.format(data).shape, len(data.classes), self.pretrained)
+
+    def calibrate(self, extractor: Extractor, data: Data) -> None:
+        """Set the normalisation, from the training split alone."""
+        if self.normalise == "none":
+            return
+        if self.normalise == "standard" and self.backbone not in backbones.SMALL:
+            config = backbones.timm_config(self.backbone)
+            mean, std = (torch.tensor(config[name])[:, None, None] for name in ("mean", "std"))
+        else:
+            plan = torch.from_numpy(data.train.order).split(256)
+            moments = torch.zeros(2, *extractor.mean.shape, dtype=torch.float64)
+            for images, _ in Images(data.train, self.format(data), torch.device("cpu"), forgiving=True).batches(plan):
+                moments += torch.stack([images.sum(dim=0), images.square().sum(dim=0)]).double() / len(data.train)
+            if self.normalise == "pixel-mean":
+                mean, std = moments[0], torch.ones(())
+            else:
+                mean, square = moments.mean(dim=(2, 3), keepdim=True)
+                std = (square - mean**2).clamp(min=1 / 255**2).sqrt()
+        extractor.mean.copy_(mean)
+        extractor.std.copy_(std)

@@ -1,0 +1,31 @@
+name: dcnfis
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch>=2.6
+  - torchvision
+  - timm>=1.0
+  - lightning>=2.5
+  - captum>=0.7
+  - umap-learn
+  - numba
+  - numpy
+  - scipy
+  - scikit-learn
+  - pandas
+  - pillow
+  - safetensors
+  - filelock
+  - matplotlib-base
+  - seaborn-base
+  - tqdm
+  - jupyterlab
+  - ipywidgets
+  - papermill
+  - pytest
+  - nbval
+  - ruff
+  - mypy
+  - pip

@@ -1,0 +1,24 @@
+"""Image classifiers with a fuzzy rule base: a companion to the DCNFIS and FRNN papers."""
+
+from .data.dataset import Data
+from .data.sources import load_data
+from .explaining.medoids import medoids
+from .explaining.saliency import CannotGuide, guided_backprop
+from .fitting import fit, train
+from .model import Model, load
+from .models.heads import FuzzyHead
+from .training.settings import Settings
+
+__all__ = [
+    "CannotGuide",
+    "Data",
+    "FuzzyHead",
+    "Model",
+    "Settings",
+    "fit",
+    "guided_backprop",
+    "load",
+    "load_data",
+    "medoids",
+    "train",
+]

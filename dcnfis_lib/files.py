@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).resolve().parent
 
 def checkout() -> Path | None:
     """The repository that this package runs from, or None for an installed copy."""
-    return PACKAGE.parent if (PACKAGE.parent / "notebooks" / "00_tour.ipynb").exists() else None
+    return PACKAGE.parent if (PACKAGE.parent / "environment.yml").exists() else None
 
 
 def home() -> Path:

@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
 
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
@@ -58,6 +60,26 @@ def read(picture: Picture) -> Image.Image:
         raise UnreadableImage(f"{picture}: empty, or not one of {', '.join(FORMATS)}") from error
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise UnreadableImage(f"{picture}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def listed(images: object, grey: bool) -> list[Picture]:
+    """One picture, a stack of them or any iterable of them, as a list.
+
+    An array [3, height, width] is three images for a `grey` network, and one for any other.
+    """
+    if isinstance(images, torch.Tensor):
+        images = (images.float() if images.is_floating_point() else images).detach().cpu().numpy()
+    if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
+        if images.ndim == 2 or (images.ndim == 3 and (images.shape[2] <= 4 or (len(images) == 3 and not grey))):
+            images = images[None]
+        return list(to_uint8(channels_last(images)))
+    if isinstance(images, str | os.PathLike | Image.Image):
+        return [images]
+    if not isinstance(images, Iterable) or isinstance(images, bytes):
+        raise TypeError(f"An image is a path, a PIL image or an array, not {type(images).__name__}.")
+    if not (pictures := [picture for image in images for picture in listed(image, grey=False)]):
+        raise ValueError("No image was given.")
+    return pictures
 
 
 def _plain(image: Image.Image) -> Image.Image:

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
+from . import winograd
 from .heads import glorot
-from .winograd import Conv3x3
 
 
 def lenet(channels: int, height: int, width: int) -> nn.Module:
@@ -20,39 +20,58 @@ def lenet(channels: int, height: int, width: int) -> nn.Module:
 
 def resnet_v2(channels: int, depth: int) -> nn.Module:
     """Pre-activation bottlenecks (He et al., 2016) at the widths that the DCNFIS authors used; depth is 9n + 2."""
-    layers: list[nn.Module] = [Conv3x3(channels, 16), *_activation(16)]
+    layers: list[nn.Module] = [Conv(channels, 16, 3), *_activation(16)]
     width = 16
     for inner, outer, stride in (16, 64, 1), (64, 128, 2), (128, 256, 2):
         for block in range((depth - 2) // 9):
             step = stride if block == 0 else 1
             branch = nn.Sequential(
                 *(_activation(width) if width > 16 else []),  # the stem has just activated the first block's input
-                nn.Conv2d(width, inner, 1, step),
+                Conv(width, inner, 1, step),
                 *_activation(inner),
-                Conv3x3(inner, inner),
+                Conv(inner, inner, 3),
                 *_activation(inner),
-                nn.Conv2d(inner, outer, 1),
+                Conv(inner, outer, 1),
             )
-            layers.append(Residual(branch, nn.Conv2d(width, outer, 1, step) if block == 0 else nn.Identity()))
+            layers.append(Residual(branch, Conv(width, outer, 1, step) if block == 0 else nn.Identity()))
             width = outer
     return _pooled(layers, width)
 
 
 def wide_resnet(channels: int, depth: int, widen: int) -> nn.Module:
     """WRN-depth-widen (Zagoruyko and Komodakis, 2016), without dropout; depth is 6n + 4."""
-    layers: list[nn.Module] = [Conv3x3(channels, 16, bias=False)]
+    layers: list[nn.Module] = [Conv(channels, 16, 3, bias=False)]
     width = 16
     for outer, stride in (16 * widen, 1), (32 * widen, 2), (64 * widen, 2):
         for block in range((depth - 4) // 6):
-            first = Conv3x3(width, outer, stride if block == 0 else 1, bias=False)
-            branch = [first, *_activation(outer), Conv3x3(outer, outer, bias=False)]
+            first = Conv(width, outer, 3, stride if block == 0 else 1, bias=False)
+            branch = [first, *_activation(outer), Conv(outer, outer, 3, bias=False)]
             if block == 0:  # the projection shares the block's activation
-                projection = nn.Conv2d(width, outer, 1, stride, bias=False)
+                projection = Conv(width, outer, 1, stride, bias=False)
                 layers += [*_activation(width), Residual(nn.Sequential(*branch), projection)]
             else:
                 layers.append(Residual(nn.Sequential(*_activation(width), *branch), nn.Identity()))
             width = outer
     return _pooled(layers, width)
+
+
+class Conv(nn.Conv2d):
+    """A same-size convolution whose output only ever reaches batch norm. Evaluation is nn.Conv2d's own.
+
+    In training, batch norm subtracts the bias again, so its gradient is zero and is not computed.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, side: int, stride: int = 1, bias: bool = True) -> None:
+        super().__init__(in_channels, out_channels, side, stride, padding=side // 2, bias=bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(x)
+        bias = None if self.bias is None else self.bias.detach()
+        if self.kernel_size == (3, 3) and self.stride == (1, 1) and winograd.pays(x):
+            y = winograd.winograd(x, self.weight)
+            return y if bias is None else y.add_(bias[:, None, None])
+        return self._conv_forward(x, self.weight, bias)
 
 
 class Residual(nn.Module):

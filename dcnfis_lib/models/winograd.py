@@ -9,28 +9,20 @@ from functools import cache
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5, -0.25)  # and infinity; small and reciprocal points round least
 TILES = {7: 7, 14: 7, 8: 4, 16: 4}  # side of the feature map: side of a tile. Larger maps gain nothing.
 
 
-class Conv3x3(nn.Conv2d):
-    """nn.Conv2d with a 3x3 kernel and padding 1. Evaluation always takes PyTorch's own path."""
-
-    def __init__(self, in_channels: int, out_channels: int, stride: int = 1, bias: bool = True) -> None:
-        super().__init__(in_channels, out_channels, 3, stride, padding=1, bias=bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        plain_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        pays = self.stride == (1, 1) and self.in_channels >= 64 and x.shape[2] == x.shape[3] and x.shape[2] in TILES
-        if not (self.training and plain_cpu and pays):
-            return super().forward(x)
-        y = winograd(x, self.weight)
-        return y if self.bias is None else y + self.bias[:, None, None]
+def pays(x: Tensor) -> bool:
+    """Whether `winograd` beats the direct convolution on this input."""
+    plain_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return plain_cpu and x.shape[1] >= 64 and x.shape[2] == x.shape[3] and x.shape[2] in TILES
 
 
 def winograd(x: Tensor, weight: Tensor) -> Tensor:
+    """conv2d(x, weight, padding=1), for an input that `pays`."""
     batch, channels, side, _ = x.shape
     to_points, kernel_to_points, from_points = (torch.from_numpy(matrix) for matrix in _transforms(side))
     n, tiles = TILES[side] + 2, side // TILES[side]

@@ -1,7 +1,9 @@
 """Which device trains, in which precision, and with how many processes."""
 
+import ctypes
 import logging
 import os
+import platform
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -36,20 +38,37 @@ def describe(device: torch.device) -> str:
     return f"{cpu}, MPS" if device.type == "mps" else cpu
 
 
+def is_first_process() -> bool:
+    """The one that prints and writes, under torchrun."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 @cache
 def launch(device: torch.device, precision: str) -> "Fabric":
     """One process, or this process's part in a job that torchrun started."""
     from lightning.fabric import Fabric
     from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+    from lightning.fabric.strategies import DDPStrategy
 
     logging.getLogger("lightning.fabric.utilities.rank_zero").setLevel(logging.WARNING)
     logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+    if device.type == "cpu":
+        _keep_freed_memory()
     common: dict = {"accelerator": device.type, "precision": PRECISIONS[precision]}
     if not TorchElasticEnvironment.detect():  # naming the environment keeps Slurm's tasks independent of each other
         devices = [device.index] if device.type == "cuda" else 1
         return Fabric(**common, devices=devices, plugins=LightningEnvironment())
     local = int(os.environ["LOCAL_WORLD_SIZE"])
     nodes = int(os.environ["WORLD_SIZE"]) // local
-    fabric = Fabric(**common, strategy="ddp", devices=local, num_nodes=nodes, plugins=TorchElasticEnvironment())
+    strategy = DDPStrategy(find_unused_parameters=True)  # a bias that batch norm cancels gets no gradient
+    fabric = Fabric(**common, strategy=strategy, devices=local, num_nodes=nodes, plugins=TorchElasticEnvironment())
     fabric.launch()
     return fabric
+
+
+def _keep_freed_memory() -> None:
+    """Let glibc keep up to 1 GB for reuse. It would hand each step's activations back, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**30)
+        libc.mallopt(mmap_threshold, 2**25)

@@ -38,10 +38,21 @@ class Run:
         if settings.frozen and not settings.pretrained and base is None:
             raise ValueError("frozen=True would freeze random weights. Use a pretrained backbone.")
         self.start = weights_digest(self._untrained.features) if settings.pretrained or base is not None else None
-        identity = files.fingerprint([asdict(self.settings), data.digest, self.start, NUMERICS])
+        # Only what differs from the defaults counts, so that a new option leaves finished runs their names.
+        chosen = dict(asdict(self.settings).items() - asdict(Settings()).items())
+        identity = files.fingerprint([chosen, data.digest, self.start, NUMERICS])
         # The name of the data is left out: a renamed copy is the same run.
         self.name = re.sub(r"[^\w.-]", "_", f"{settings.backbone}-{settings.head}-seed{settings.seed}-{identity}")
         self.folder = files.runs_folder() / self.name
+
+    def __str__(self) -> str:
+        settings = self.settings
+        base = "frozen " if settings.frozen else "pretrained " if self.start else ""
+        return (
+            f"{base}{settings.backbone} with the {settings.head} head on {self.data.name}: "
+            f"{len(self.data.train):,} images at {self.format.height}x{self.format.width}, {settings.epochs} epochs, "
+            f"seed {settings.seed}, {settings.precision} on {self.device.type}."
+        )
 
     @cached_property
     def _untrained(self) -> Network:

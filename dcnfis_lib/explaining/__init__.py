@@ -1,0 +1,1 @@
+"""Medoids, saliency maps and rules in words. Knows nothing of training."""

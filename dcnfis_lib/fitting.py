@@ -1,0 +1,60 @@
+"""`fit`: sensible settings for a data set, one run, and the model that it gives."""
+
+import os
+from dataclasses import fields
+from typing import Any
+
+from torch import nn
+
+from . import checks
+from .data.dataset import Data
+from .data.sources import load_data
+from .model import Model
+from .models import backbones
+from .training import hardware
+from .training.runs import Run
+from .training.settings import Settings
+
+
+def fit(
+    data: Data | str | os.PathLike[str],
+    backbone: str = "lenet",
+    head: str = "fuzzy",
+    epochs: int = 10,
+    seed: int = 0,
+    *,
+    device: str = "auto",
+    verbose: bool = True,
+    **options: Any,
+) -> Model:
+    """Train a classifier, or reuse or resume the same run if it was started before.
+
+    `options` are any other fields of `Settings`; docs/api.md lists them with their defaults.
+    """
+    for name in options:
+        checks.one_of("option", name, [field.name for field in fields(Settings)])
+    data = data if isinstance(data, Data) else load_data(data)
+    chosen = {"backbone": backbone, "head": head, "epochs": epochs, "seed": seed} | options
+    return train(data, Settings(**_defaults(data, chosen) | chosen), device, verbose)
+
+
+def train(
+    data: Data, settings: Settings, device: str = "auto", verbose: bool = True, base: nn.Module | None = None
+) -> Model:
+    """`fit`, with every setting given."""
+    run = Run(data, settings, device, base)
+    if verbose and hardware.is_first_process():
+        print(f"{run}{' Reusing the finished run.' if run.finished else ''}", flush=True)
+    record = run.finish(verbose)
+    return Model(run.network().to(run.device), list(data.classes), run.format, record, data.train)
+
+
+def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
+    """No flips or shifts: they would be wrong for digits, letters and much else that people bring."""
+    pretrained = chosen.get("pretrained", chosen["backbone"] not in [*backbones.SMALL, *backbones.ALIASES])
+    frozen = chosen.get("frozen", pretrained)
+    batch_size = min(max(len(data.train) // 16, 8), 128)  # small folders need steps more than they need big batches
+    common = {"pretrained": pretrained, "frozen": frozen, "batch_size": batch_size, "weight_decay": 0.05}
+    if pretrained:
+        return common | {"optimiser": "adamw", "lr": 1e-3 if frozen else 3e-4}
+    return common | {"optimiser": "muon", "lr": 1e-2 if chosen["backbone"] == "lenet" else 4e-3}

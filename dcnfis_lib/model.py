@@ -1,0 +1,175 @@
+"""The fitted model: what `fit` and `load` return."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from . import checks, storage
+from .data import images as pictures
+from .data.batches import Images, scoring_batch
+from .data.dataset import Data, Split
+from .data.images import Format, Picture
+from .explaining import rules
+from .explaining.saliency import Centred, saliency
+from .gallery import Gallery
+from .models.heads import FuzzyHead, Head
+from .models.network import Network, evaluating
+from .results import Evaluation, Explanation, Panel
+from .training.hardware import choose_device
+from .training.records import Record
+
+Inputs = Split | Picture | Tensor | Iterable[Picture | Tensor]
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    network: Network  # takes images in [0, 1]
+    classes: list[str]
+    format: Format
+    record: Record  # of the run that trained it
+    _gallery: Gallery | Split | None  # the training split, until the medoids are first needed
+
+    def __repr__(self) -> str:
+        settings = self.record.settings
+        return (
+            f"{settings.backbone} with the {settings.head} head, {settings.epochs} epochs on "
+            f"{self.record.data['name']}, seed {settings.seed}"
+        )
+
+    @property
+    def head(self) -> Head:
+        return self.network.head
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.features.mean.device
+
+    def pixels(self, images: Inputs) -> Tensor:
+        """The images as the network takes them: [images, channels, height, width] in [0, 1]."""
+        return torch.cat(list(self._batches(images)))
+
+    def features(self, images: Inputs) -> Tensor:
+        """The head's input: [images, features]."""
+        return self._apply(self.network.features, images).to(self.device)
+
+    def evaluate(self, data: Data, split: str = "test") -> Evaluation:
+        """Score the held-out split, or "train". Classes are matched by name."""
+        if not isinstance(data, Data):
+            raise TypeError(f"evaluate takes what load_data returns, not {type(data).__name__}.")
+        checks.one_of("split", split, ["test", "train"])
+        images = getattr(data, split)
+        numbers = pd.Index(self.classes).get_indexer(data.classes)
+        if unknown := [data.classes[label] for label in np.unique(images.labels) if numbers[label] < 0]:
+            raise ValueError(f"The model was not trained on these classes of {data.name}: {', '.join(unknown)}.")
+        ranked = self._apply(self.network, images, top=min(5, len(self.classes))).numpy()
+        return Evaluation(self.classes, numbers[images.labels], ranked)
+
+    def predict(self, images: Inputs) -> pd.DataFrame:
+        """One row for each image: its name (or place), the label and its probability."""
+        images = images if isinstance(images, Split) else self._listed(images)
+        if isinstance(images, Split):
+            names = list(images.names)
+        else:
+            names = [os.fspath(image) if isinstance(image, str | os.PathLike) else i for i, image in enumerate(images)]
+        probability, label = self._apply(self.network, images).softmax(dim=1).max(dim=1)
+        labels = [self.classes[number] for number in label.tolist()]
+        return pd.DataFrame({"image": names, "label": labels, "probability": probability.numpy()})
+
+    def saliency(self, images: Tensor, target: int | list[int] | Tensor) -> tuple[Tensor, str]:
+        """Signed maps for a batch from `pixels`, and the name of the method."""
+        return saliency(Centred(self.network), images.to(self.device), target)
+
+    def explain(self, image: Picture | Tensor) -> Explanation:
+        """The image beside the medoids of the predicted class's rule and its closest rival's, each with its saliency."""
+        pixels = self.pixels(image)
+        if len(pixels) != 1:
+            raise ValueError(f"explain takes one image, not {len(pixels)}.")
+        probabilities, top = self._apply(self.network, pixels)[0].softmax(dim=0).topk(2)
+        (label, rival), (chance, rival_chance) = top.tolist(), probabilities.tolist()
+        maps, method = self.saliency(pixels, label)
+        panels, strongest = [Panel("This image", pixels[0].cpu(), maps[0].cpu())], None
+        if isinstance(self.head, FuzzyHead):
+            strongest = self.classes[int(self.head.firing(self.features(pixels)).argmax())]
+            panels += [self._medoid_panel(rule, f"Medoid of {self.classes[rule]}") for rule in (label, rival)]
+        return Explanation(self.classes[label], chance, self.classes[rival], rival_chance, strongest, method, panels)
+
+    def rules(self) -> pd.DataFrame:
+        """Each rule's class, and the number, purity and medoid of the training images that fire it most."""
+        return self.gallery.table.copy()
+
+    def medoids(self) -> list[Panel]:
+        """Each rule's medoid with its saliency, for `plots.panels`."""
+        return [self._medoid_panel(rule, name) for rule, name in enumerate(self.classes)]
+
+    def if_then(self, label: str, clauses: int = 3) -> str:
+        """The rule of one class in the form of Eq. 8, with its most telling clauses spelt out."""
+        checks.one_of("class", label, self.classes)
+        checks.within("clauses", clauses, 1, whole=True)
+        return rules.if_then(self._fuzzy_head(), self.classes.index(label), label, clauses)
+
+    def save(self, path: str | os.PathLike[str], thumbnails: bool = True) -> None:
+        """Write one file that predicts and explains alone. Its thumbnails are training images."""
+        checks.flag("thumbnails", thumbnails)
+        gallery = self.gallery if isinstance(self.head, FuzzyHead) else None
+        gallery = gallery.anonymous() if gallery and not thumbnails else gallery
+        storage.write(Path(path).expanduser(), self.network, self.classes, self.format, self.record, gallery)
+        print(f"Saved {Path(path).name} with {len(gallery.thumbnails) if gallery else 0} thumbnails of training images.")
+
+    @property
+    def gallery(self) -> Gallery:
+        head = self._fuzzy_head()
+        if isinstance(train := self._gallery, Split):
+            features = self._apply(self.network.features, train)
+            self._gallery = Gallery.collect(rules.clusters(head, features, train.labels), train, self.classes, self.format)
+        assert isinstance(self._gallery, Gallery)
+        return self._gallery
+
+    def _fuzzy_head(self) -> FuzzyHead:
+        if not isinstance(self.head, FuzzyHead):
+            raise ValueError("A dense head has no rules. Fit with head='fuzzy'.")
+        return self.head
+
+    def _medoid_panel(self, rule: int, title: str) -> Panel:
+        if rule not in self.gallery.thumbnails:
+            return Panel(title, note=self.gallery.absence(rule))
+        thumbnail = self.gallery.thumbnails[rule]
+        pixels = thumbnail[None].float() / 255
+        if shrunk := thumbnail.shape != self.format.shape:
+            pixels = nn.functional.interpolate(pixels, self.format.shape[1:], mode="bilinear")
+        maps, _ = self.saliency(pixels, rule)
+        return Panel(title, pixels[0], maps[0].cpu(), "from a reduced copy" if shrunk else "")
+
+    @torch.no_grad()
+    def _apply(self, module: nn.Module, images: Inputs, top: int = 0) -> Tensor:
+        """The module's outputs on the CPU, or only the places of the `top` largest."""
+        with evaluating(module):
+            outputs = (module(batch) for batch in self._batches(images))
+            return torch.cat([(output.topk(top).indices if top else output).cpu() for output in outputs])
+
+    def _batches(self, images: Inputs) -> Iterator[Tensor]:
+        if isinstance(images, Split):
+            yield from (batch for batch, _ in Images(images, self.format, self.device).in_order())
+            return
+        if isinstance(images, Tensor) and images.shape[1:] == self.format.shape and images.is_floating_point():
+            if pictures.white_level(images.detach().float().cpu().numpy()) == 1:  # what `pixels` returns
+                yield from images.detach().float().to(self.device).split(scoring_batch(self.format))
+                return
+        listed, size = self._listed(images), scoring_batch(self.format)
+        for start in range(0, len(listed), size):
+            batch = np.stack([self.format.fit(pictures.read(image)) for image in listed[start : start + size]])
+            yield torch.from_numpy(batch).to(self.device).float() / 255
+
+    def _listed(self, images: Inputs) -> list[Picture]:
+        return pictures.listed(images, grey=self.format.channels == 1)
+
+
+def load(path: str | os.PathLike[str], device: str = "auto") -> Model:
+    """Read a model that `save` wrote. Needs neither its training data nor a network connection."""
+    network, classes, format, record, gallery = storage.read(Path(path).expanduser())
+    return Model(network.to(choose_device(device)), classes, format, record, gallery)

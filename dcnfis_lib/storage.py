@@ -1,0 +1,67 @@
+"""The model file: safetensors, with JSON in its metadata and no pickle. docs/api.md describes the format."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+import safetensors
+import safetensors.torch
+import torch
+
+from . import files
+from .data.images import Format
+from .gallery import Gallery
+from .models.network import Network
+from .training.loop import seeded
+from .training.records import Record
+
+FORMAT = 1
+KEY = "dcnfis"
+
+
+def write(path: Path, network: Network, classes: list[str], format: Format, record: Record, gallery: Gallery | None) -> None:
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give a file name, such as {path / 'model.safetensors'}.")
+    tensors = {f"network.{name}": tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    about = {"format": FORMAT, "classes": classes, "input": asdict(format), "record": record.as_json(), "rules": None}
+    if gallery:
+        tensors |= {f"thumbnail.{rule}": pixels.contiguous() for rule, pixels in gallery.thumbnails.items()}
+        about["rules"] = {
+            name: {"dtype": str(column.dtype), "values": [None if pd.isna(v) else v for v in column.tolist()]}
+            for name, column in gallery.table.items()
+        }
+    with files.atomically(path) as scratch:
+        scratch.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(about)}))
+
+
+def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None]:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no model file at {path.absolute()}.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+        if KEY not in metadata:
+            raise ValueError("it holds weights that dcnfis_lib did not save")
+        about = json.loads(metadata[KEY])
+        if about["format"] > FORMAT:
+            raise ValueError(f"it has format {about['format']}, and this version reads up to {FORMAT}; upgrade dcnfis_lib")
+        record, format, classes = Record.from_json(about["record"]), Format(**about["input"]), about["classes"]
+        with seeded(0, torch.device("cpu")):  # building a network must not move the caller's generator
+            network = Network(record.settings.backbone, record.settings.head, format.shape, len(classes))
+        network.load_state_dict(_section(tensors, "network."))
+        gallery = None
+        if about["rules"]:
+            columns = {name: pd.Series(c["values"], dtype=c["dtype"]) for name, c in about["rules"].items()}
+            thumbnails = {int(rule): pixels for rule, pixels in _section(tensors, "thumbnail.").items()}
+            gallery = Gallery(pd.DataFrame(columns).rename_axis("rule"), thumbnails)
+    except ValueError as error:
+        raise ValueError(f"{path} cannot be loaded: {error}") from error
+    except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged, or is not a model file: {error}") from error
+    return network.eval(), classes, format, record, gallery
+
+
+def _section(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -4,22 +4,18 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - pytorch>=2.6
-  - torchvision
-  - timm>=1.0
+  - pytorch>=2.13
+  - torchvision>=0.28
+  - timm>=1.0.20
   - lightning>=2.5
   - captum>=0.7
-  - umap-learn
-  - numba
   - numpy
   - scipy
-  - scikit-learn
   - pandas
   - pillow
   - safetensors
   - filelock
   - matplotlib-base
-  - seaborn-base
   - tqdm
   - jupyterlab
   - ipywidgets
@@ -29,3 +25,5 @@ dependencies:
   - ruff
   - mypy
   - pip
+  - pip:
+      - --editable .

@@ -13,7 +13,7 @@ def one_of(name: str, value: object, choices: Collection[str]) -> None:
 
 def within(name: str, value: object, low: float, high: float = float("inf"), whole: bool = False) -> None:
     kinds = int if whole else (int, float)
-    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:  # type: ignore[operator]
+    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:
         bounds = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
         raise ValueError(f"{name} must be a {'whole ' if whole else ''}number {bounds}, not {value!r}.")
 

@@ -34,7 +34,7 @@ def fit(
     for name in options:
         checks.one_of("option", name, [field.name for field in fields(Settings)])
     data = data if isinstance(data, Data) else load_data(data)
-    chosen = {"backbone": backbone, "head": head, "epochs": epochs, "seed": seed} | options
+    chosen: dict[str, Any] = {"backbone": backbone, "head": head, "epochs": epochs, "seed": seed} | options
     return train(data, Settings(**_defaults(data, chosen) | chosen), device, verbose)
 
 

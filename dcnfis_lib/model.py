@@ -16,11 +16,11 @@ from .data.batches import Images, scoring_batch
 from .data.dataset import Data, Split
 from .data.images import Format, Picture
 from .explaining import rules
-from .explaining.saliency import Centred, saliency
+from .explaining.saliency import Centred, Panel, saliency
 from .gallery import Gallery
 from .models.heads import FuzzyHead, Head
 from .models.network import Network, evaluating
-from .results import Evaluation, Explanation, Panel
+from .results import Evaluation, Explanation
 from .training.hardware import choose_device
 from .training.records import Record
 
@@ -86,16 +86,18 @@ class Model:
         return saliency(Centred(self.network), images.to(self.device), target)
 
     def explain(self, image: Picture | Tensor) -> Explanation:
-        """The image beside the medoids of the predicted class's rule and its closest rival's, each with its saliency."""
+        """The image beside the medoids of the predicted class and its closest rival, each with its saliency."""
         pixels = self.pixels(image)
         if len(pixels) != 1:
             raise ValueError(f"explain takes one image, not {len(pixels)}.")
-        probabilities, top = self._apply(self.network, pixels)[0].softmax(dim=0).topk(2)
+        with torch.no_grad(), evaluating(self.network):
+            features = self.network.features(pixels)
+            probabilities, top = self.head(features)[0].softmax(dim=0).topk(2)
         (label, rival), (chance, rival_chance) = top.tolist(), probabilities.tolist()
         maps, method = self.saliency(pixels, label)
         panels, strongest = [Panel("This image", pixels[0].cpu(), maps[0].cpu())], None
         if isinstance(self.head, FuzzyHead):
-            strongest = self.classes[int(self.head.firing(self.features(pixels)).argmax())]
+            strongest = self.classes[int(self.head.firing(features).argmax())]
             panels += [self._medoid_panel(rule, f"Medoid of {self.classes[rule]}") for rule in (label, rival)]
         return Explanation(self.classes[label], chance, self.classes[rival], rival_chance, strongest, method, panels)
 
@@ -119,14 +121,18 @@ class Model:
         gallery = self.gallery if isinstance(self.head, FuzzyHead) else None
         gallery = gallery.anonymous() if gallery and not thumbnails else gallery
         storage.write(Path(path).expanduser(), self.network, self.classes, self.format, self.record, gallery)
-        print(f"Saved {Path(path).name} with {len(gallery.thumbnails) if gallery else 0} thumbnails of training images.")
+        print(
+            f"Saved {Path(path).name} with {len(gallery.thumbnails) if gallery else 0} thumbnails of training images."
+        )
 
     @property
     def gallery(self) -> Gallery:
         head = self._fuzzy_head()
         if isinstance(train := self._gallery, Split):
             features = self._apply(self.network.features, train)
-            self._gallery = Gallery.collect(rules.clusters(head, features, train.labels), train, self.classes, self.format)
+            self._gallery = Gallery.collect(
+                rules.clusters(head, features, train.labels), train, self.classes, self.format
+            )
         assert isinstance(self._gallery, Gallery)
         return self._gallery
 
@@ -156,10 +162,6 @@ class Model:
         if isinstance(images, Split):
             yield from (batch for batch, _ in Images(images, self.format, self.device).in_order())
             return
-        if isinstance(images, Tensor) and images.shape[1:] == self.format.shape and images.is_floating_point():
-            if pictures.white_level(images.detach().float().cpu().numpy()) == 1:  # what `pixels` returns
-                yield from images.detach().float().to(self.device).split(scoring_batch(self.format))
-                return
         listed, size = self._listed(images), scoring_batch(self.format)
         for start in range(0, len(listed), size):
             batch = np.stack([self.format.fit(pictures.read(image)) for image in listed[start : start + size]])

@@ -1,6 +1,5 @@
 """What a model's `evaluate` and `explain` return."""
 
-import io
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -8,8 +7,10 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from .explaining.saliency import Panel
+
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from .plots.style import Picture
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,16 +49,6 @@ class Evaluation:
         return pd.DataFrame(table).rename_axis("class")
 
 
-@dataclass(frozen=True, eq=False)
-class Panel:
-    """An image [channels, height, width] in [0, 1] and its saliency, or a note on why there is none."""
-
-    title: str
-    image: Tensor | None = None
-    saliency: Tensor | None = None
-    note: str = ""
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
     label: str
@@ -80,11 +71,10 @@ class Explanation:
         assert self.panels[0].saliency is not None
         return self.panels[0].saliency
 
-    def figure(self) -> "Figure":
+    def figure(self) -> "Picture":
         from . import plots
 
         return plots.panels(self.panels, repr(self), width=2.0)
 
     def _repr_png_(self) -> bytes:
-        self.figure().savefig(png := io.BytesIO(), format="png")
-        return png.getvalue()
+        return self.figure()._repr_png_()

@@ -20,7 +20,9 @@ FORMAT = 1
 KEY = "dcnfis"
 
 
-def write(path: Path, network: Network, classes: list[str], format: Format, record: Record, gallery: Gallery | None) -> None:
+def write(
+    path: Path, network: Network, classes: list[str], format: Format, record: Record, gallery: Gallery | None
+) -> None:
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give a file name, such as {path / 'model.safetensors'}.")
     tensors = {f"network.{name}": tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
@@ -46,7 +48,9 @@ def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None
             raise ValueError("it holds weights that dcnfis_lib did not save")
         about = json.loads(metadata[KEY])
         if about["format"] > FORMAT:
-            raise ValueError(f"it has format {about['format']}, and this version reads up to {FORMAT}; upgrade dcnfis_lib")
+            raise ValueError(
+                f"it has format {about['format']}, and this version reads up to {FORMAT}; upgrade dcnfis_lib"
+            )
         record, format, classes = Record.from_json(about["record"]), Format(**about["input"]), about["classes"]
         with seeded(0, torch.device("cpu")):  # building a network must not move the caller's generator
             network = Network(record.settings.backbone, record.settings.head, format.shape, len(classes))

@@ -49,7 +49,9 @@ class Images:
 
     def batches(self, plan: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         if self.pixels is None:
-            yield from ((_scaled(pixels.to(self.device)), labels.to(self.device)) for pixels, labels in self._read(plan))
+            yield from (
+                (_scaled(pixels.to(self.device)), labels.to(self.device)) for pixels, labels in self._read(plan)
+            )
             return
         for rows in plan:
             rows = rows.to(self.device)

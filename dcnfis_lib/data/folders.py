@@ -23,7 +23,7 @@ def load_folder(root: Path, name: str) -> Data:
     folders = {folder.name.lower(): folder.name for folder in _subfolders(root)}
     train = next((folders[key] for key in TRAIN if key in folders), None)
     held = [folders[key] for key in HELD if key in folders]
-    if train and (held or _subfolders(root / train)):
+    if train and _subfolders(root / train):
         test = next((folder for folder in held if _subfolders(root / folder)), None)
         if ignored := sorted(set(folders.values()) - {train, test}):
             warnings.warn(f"{name}: not used: {', '.join(f'{folder}/' for folder in ignored)}", stacklevel=3)

@@ -1,8 +1,10 @@
 """The cells of Table I, and the settings that train them under each profile."""
 
+from dataclasses import replace
 from typing import Any
 
 from .. import checks
+from ..data.sources import SAMPLE
 from ..training.settings import Settings
 
 PROFILES = ("demo", "short", "paper")
@@ -17,18 +19,25 @@ TABLE_I = [  # (data set, backbone)
     ("cifar100", "wrn-28-12"),
 ]
 
-_MUON = {"optimiser": "muon", "weight_decay": 0.05, "label_smoothing": 0.1}
+# Tuned on validation splits; docs/results.md lists what was tried.
+_MUON = {"optimiser": "muon", "weight_decay": 0.05}
+_DEEP = _MUON | {"batch_size": 64, "lr": 8e-3, "label_smoothing": 0.1, "shift": 0.07}
 _SHORT: dict[tuple[str, str], dict[str, Any]] = {
-    ("fashion-mnist", "resnet29"): _MUON
-    | {"epochs": 15, "batch_size": 64, "lr": 8e-3, "flip": True, "shift": 0.07, "normalise": "none"},
+    ("fashion-mnist", "lenet"): _MUON | {"epochs": 10, "lr": 1e-2},
+    ("fashion-mnist", "resnet29"): _DEEP | {"epochs": 15, "flip": True, "normalise": "none"},
 }
 
 
-def short(data: str, backbone: str) -> Settings:
-    return Settings(backbone=backbone, **_SHORT[data, backbone])
+def settings(profile: str, data: str, backbone: str, epochs: int | None = None, **changes: Any) -> Settings:
+    """How `profile` trains one cell of Table I. `demo` is the short recipe, for the bundled sample."""
+    checks.one_of("profile", profile, PROFILES)
+    data = "fashion-mnist" if data == SAMPLE else data
+    checks.one_of(f"backbone for {data}", backbone, [cell[1] for cell in TABLE_I if cell[0] == data])
+    recipe = _paper(data, backbone) if profile == "paper" else Settings(backbone=backbone, **_SHORT[data, backbone])
+    return replace(recipe, epochs=recipe.epochs if epochs is None else epochs, **changes)
 
 
-def paper(data: str, backbone: str) -> Settings:
+def _paper(data: str, backbone: str) -> Settings:
     """Section IV-B. Where it is silent: the authors' schedule, weight decay, augmentation and mean subtraction."""
     deep, augmented = backbone != "lenet", data != "mnist"
     return Settings(

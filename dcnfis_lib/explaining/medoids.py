@@ -17,7 +17,9 @@ def medoids(features: Tensor | ArrayLike, clusters: Tensor | ArrayLike) -> dict[
     points = features.detach().cpu() if isinstance(features, Tensor) else torch.from_numpy(np.array(features))
     groups = clusters.cpu().numpy() if isinstance(clusters, Tensor) else np.asarray(clusters)
     if points.ndim != 2 or groups.shape != (len(points),):
-        raise ValueError(f"Expected features [n, d] and clusters [n], not {list(points.shape)} and {list(groups.shape)}.")
+        raise ValueError(
+            f"Expected features [n, d] and clusters [n], not {list(points.shape)} and {list(groups.shape)}."
+        )
     if not all(block.isfinite().all() for block in points.split(BLOCK)):
         raise ValueError("The features hold NaN or infinity.")
     found = {}
@@ -43,5 +45,7 @@ def _medoid(points: Tensor) -> int:
     # The products can misjudge a near-zero distance by about 1e-8 of the norms, so close calls are measured directly.
     close = (sums <= sums.min() * (1 + 1e-6)).nonzero().flatten().numpy()
     close = np.sort(close[np.unique(points[close].numpy(), axis=0, return_index=True)[1]])
-    exact = np.array([sum((part - points[row]).norm(dim=1).sum().item() for part in points.split(BLOCK)) for row in close])
+    exact = np.array(
+        [sum((part - points[row]).norm(dim=1).sum().item() for part in points.split(BLOCK)) for row in close]
+    )
     return int(close[np.argmax(exact <= exact.min() * (1 + 1e-13))])

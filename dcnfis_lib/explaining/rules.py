@@ -44,9 +44,12 @@ def if_then(head: FuzzyHead, rule: int, name: str, clauses: int) -> str:
     """Eq. 8 for one rule. A clause gives the centre of its Gaussian and its width, 1 / sqrt(beta)."""
     mu, beta, order = head.mu[rule].tolist(), head.beta[rule].tolist(), telling_features(head, rule)
     parts = [
-        f"f{j} is near {mu[j]:.2f} (± {beta[j] ** -0.5:.2f})" if beta[j] else f"f{j} is anything" for j in order[:clauses]
+        f"f{j} is near {mu[j]:.2f} (± {beta[j] ** -0.5:.2f})" if beta[j] else f"f{j} is anything"
+        for j in order[:clauses]
     ]
     if len(order) > clauses:
         parts.append(f"{len(order) - clauses} more clauses hold")
-    consequent = f"log P({name} | x) = ζ{rule} - log Σ exp(ζ), where ζ{rule} = ω{rule} + W{rule}·x {head.bias[rule]:+.2f}"
+    consequent = (
+        f"log P({name} | x) = ζ{rule} - log Σ exp(ζ), where ζ{rule} = ω{rule} + W{rule}·x {head.bias[rule]:+.2f}"
+    )
     return "IF   " + "\nAND  ".join(parts) + f"\nTHEN {consequent}"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +26,16 @@ TRANSPARENT = re.compile(
 
 class CannotGuide(ValueError):
     """The network is not one that guided backpropagation is defined for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """An image [channels, height, width] in [0, 1] and its saliency, or a note on why there is none."""
+
+    title: str
+    image: Tensor | None = None
+    saliency: Tensor | None = None
+    note: str = ""
 
 
 def guided_backprop(module: nn.Module, images: Tensor, target: Target) -> Tensor:

@@ -21,7 +21,7 @@ def choose_device(device: str = "auto") -> torch.device:
     kind, _, index = str(kinds[0] if device == "auto" else device).partition(":")
     if kind not in kinds or (index and not (index.isdigit() and int(index) < max(torch.cuda.device_count(), 1))):
         raise ValueError(f"The device {device!r} is not available. This machine has: auto, {', '.join(kinds)}.")
-    return torch.device(kind, int(index or os.environ.get("LOCAL_RANK", 0))) if kind == "cuda" else torch.device(kind)
+    return torch.device(kind, int(index or os.environ.get("LOCAL_RANK", "0"))) if kind == "cuda" else torch.device(kind)
 
 
 def has_fast_bf16(device: torch.device) -> bool:

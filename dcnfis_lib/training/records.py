@@ -41,7 +41,7 @@ class Record:
 
     def as_json(self) -> str:
         """One line for each field, and one for each epoch."""
-        fields = {"format": FORMAT} | asdict(self)
+        fields: dict[str, Any] = {"format": FORMAT} | asdict(self)
         epochs = ",\n".join(f"  {json.dumps(epoch)}" for epoch in fields.pop("history"))
         lines = "".join(f' "{name}": {json.dumps(value)},\n' for name, value in fields.items())
         return f'{{\n{lines} "history": [\n{epochs}\n ]\n}}\n'

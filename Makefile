@@ -1,0 +1,43 @@
+# The environment is built in .venv on first use: from environment.yml if micromamba, mamba or conda is on PATH,
+# and otherwise with venv and pip. `make test CONDA=` takes the second route regardless.
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+PYTHON ?= python3
+ENV ?= .venv
+export PATH := $(abspath $(ENV))/bin:$(PATH)
+RUN := "$(abspath $(ENV))/bin/python" -m
+
+.PHONY: run test lint lab benchmark env
+
+run: env
+	@mkdir -p runs
+	$(RUN) papermill notebooks/00_tour.ipynb runs/00_tour.ipynb --no-progress-bar --log-level ERROR --stdout-file /dev/stdout
+	@$(RUN) nbconvert --log-level ERROR --to html runs/00_tour.ipynb
+	@echo "The rules, medoids and saliency maps are in runs/00_tour.html (any browser) and runs/00_tour.ipynb (make lab)."
+
+test: env
+	$(RUN) pytest --nbval
+
+lint: env
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+
+lab: env
+	$(RUN) jupyterlab
+
+benchmark: env
+	$(RUN) benchmarks
+
+env: $(ENV)/.ready
+
+# An environment that exists is updated, never created again: that would wipe it.
+$(ENV)/.ready: environment.yml pyproject.toml
+	@set -ex; \
+	if [ -n "$(CONDA)" ] && [ ! -f "$(ENV)/pyvenv.cfg" ]; then \
+		if [ -d "$(ENV)/conda-meta" ]; then action=update; else action="create --yes"; fi; \
+		CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env $$action --quiet --prefix "$(abspath $(ENV))" --file environment.yml; \
+	else \
+		[ -x "$(ENV)/bin/python" ] || $(PYTHON) -m venv "$(ENV)"; \
+		$(RUN) pip install --quiet --editable ".[dev]"; \
+	fi
+	@touch $@

@@ -1,0 +1,92 @@
+"""Training speed: the fuzzy head against the dense one, and our loop against a plain one."""
+
+import statistics
+from collections.abc import Callable, Iterator
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+from dcnfis_lib import Settings, load_data
+from dcnfis_lib.data.batches import Images
+from dcnfis_lib.data.dataset import Split
+from dcnfis_lib.models.convnets import Conv, GlobalAverage
+from dcnfis_lib.training import hardware
+from dcnfis_lib.training.loop import Feed, Learner, Trainer
+
+from .measuring import alone, medians, verdict
+
+BATCH = 128
+
+
+def step(device: torch.device) -> Iterator[str]:
+    dense, fuzzy = medians([_ours("resnet29", head, BATCH, device) for head in ("dense", "fuzzy")], rounds=30)
+    change = fuzzy / dense - 1
+    times = f"dense {dense * 1e3:.0f} ms, fuzzy {fuzzy * 1e3:.0f} ms"
+    yield f"ResNet29 {times}: {change:+.1%} (target 3%: {verdict(change <= 0.03)})"
+
+
+def throughput(device: torch.device) -> Iterator[str]:
+    for backbone, images in ("lenet", 64 * BATCH), ("resnet29", (2 if device.type == "cpu" else 64) * BATCH):
+        rates = [[alone(_rate, loop, backbone, images, device) for loop in (_ours, _plain)] for _ in range(3)]
+        ours, plain = (statistics.median(column) for column in zip(*rates, strict=True))
+        speeds = f"{ours:,.0f} images/s, plain loop {plain:,.0f}"
+        yield f"{backbone} {speeds}: {ours / plain:.2f} times (target 2: {verdict(ours >= 2 * plain)})"
+
+
+def _rate(loop: Callable[..., Callable[[], object]], backbone: str, images: int, device: torch.device) -> float:
+    return images / medians([loop(backbone, "fuzzy", images, device)], rounds=3)[0]
+
+
+def _ours(backbone: str, head: str, images: int, device: torch.device) -> Callable[[], object]:
+    """An epoch of the library's loop, with Adam, flips and shifts of two pixels."""
+    data = load_data()
+    settings = Settings(backbone=backbone, head=head, batch_size=BATCH, optimiser="adam", flip=True, shift=0.07)
+    network, fabric = settings.network(data), hardware.launch(device, settings.precision_on(device))
+    trainer = Trainer(Learner(network.features, network.head), settings, fabric)
+    feed = Feed(Images(data.train, settings.format(data), device), torch.arange(images))
+    return lambda: trainer.train_epoch(feed, 0)
+
+
+def _plain(backbone: str, head: str, images: int, device: torch.device) -> Callable[[], object]:
+    """The same work as a tutorial would write it: stock layers, float32, a DataLoader, per-image transforms."""
+    data = load_data()
+    ours = Settings(backbone=backbone, head=head).network(data)
+    network = nn.Sequential(_stock(ours.features.base), ours.head).to(device)
+    loader = DataLoader(_Transformed(data.train.take(slice(images))), BATCH, shuffle=True)
+    optimiser = torch.optim.Adam(network.parameters())
+
+    def epoch() -> None:
+        for inputs, labels in loader:
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(network(inputs.to(device)), labels.to(device)).backward()
+            optimiser.step()
+
+    return epoch
+
+
+def _stock(module: nn.Module) -> nn.Module:
+    if isinstance(module, Conv):
+        side, stride = module.kernel_size[0], module.stride[0]
+        return nn.Conv2d(module.in_channels, module.out_channels, side, stride, side // 2)
+    if isinstance(module, GlobalAverage):
+        return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    for name, child in module.named_children():
+        setattr(module, name, _stock(child))
+    return module
+
+
+class _Transformed(Dataset):
+    def __init__(self, split: Split) -> None:
+        assert split.pixels is not None
+        self.pixels, self.labels = split.pixels[..., 0], split.labels
+        augment = [transforms.RandomCrop(28, padding=2, padding_mode="edge"), transforms.RandomHorizontalFlip()]
+        self.transform = transforms.Compose([*augment, transforms.ToTensor(), transforms.Normalize(0.29, 0.35)])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.transform(Image.fromarray(self.pixels[index])), self.labels[index]

@@ -1,0 +1,91 @@
+"""Curves and tables of counts."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import NullFormatter
+from torch import Tensor
+
+from ..training.records import Record
+from .style import COLOURS, Picture, styled
+
+
+@styled
+def curves(records: Mapping[str, Record], title: str = "") -> Picture:
+    """Loss and accuracy by epoch: solid on the held-out split, dashed while training."""
+    figure = Picture(8, 3, title)
+    for axes, metric, scale, label in zip(
+        figure.subplots(1, 2), ("loss", "accuracy"), (1, 100), ("loss", "accuracy (%)"), strict=True
+    ):
+        for number, (name, record) in enumerate(records.items()):
+            history, colour = pd.DataFrame(record.history), COLOURS[number % len(COLOURS)]
+            axes.plot(history.epoch, scale * history[f"test_{metric}"], color=colour, label=f"{name}, held out")
+            axes.plot(history.epoch, scale * history[f"train_{metric}"], "--", color=colour, label=f"{name}, training")
+        axes.set(xlabel="epoch", ylabel=label)
+        axes.locator_params(axis="x", integer=True)
+    axes.legend()
+    return figure
+
+
+@styled
+def confusion(counts: pd.DataFrame, title: str = "") -> Picture:
+    """A table of counts, such as `Evaluation.confusion`, with its index down the side."""
+    side = min(2.5 + 0.35 * len(counts), 14)
+    figure = Picture(side + 0.6, side - 0.6, title)
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(counts, cmap="Blues"), label="images", shrink=0.8)
+    axes.set(xlabel=counts.columns.name, ylabel=counts.index.name)
+    if len(counts) <= 30:
+        axes.set_xticks(range(counts.shape[1]), counts.columns, rotation=45, ha="right")
+        axes.set_yticks(range(len(counts)), counts.index)
+        values = counts.to_numpy()
+        for row, column in zip(*values.nonzero(), strict=True):
+            colour = "white" if values[row, column] > values.max() / 2 else "black"
+            axes.text(column, row, values[row, column], ha="center", va="center", color=colour, fontsize=8)
+    return figure
+
+
+@styled
+def memberships(
+    mu: Tensor,
+    beta: Tensor,
+    values: Tensor,
+    labels: np.ndarray,
+    rules: Mapping[int, str],
+    features: Sequence[int],
+    title: str = "",
+) -> Picture:
+    """Some rules' Gaussians on some features, over histograms of where their classes' images fall."""
+    figure = Picture(3 * len(features), 3.4, title)
+    for axes, j in zip(figure.subplots(1, len(features), sharey=True, squeeze=False)[0], features, strict=True):
+        column, centres, precisions = (tensor[:, j].detach().cpu().numpy() for tensor in (values, mu, beta))
+        seen = np.concatenate([column[np.isin(labels, list(rules))], centres[list(rules)]])
+        x = np.linspace(seen.min() - 1.5, seen.max() + 0.5, 300)
+        for colour, (rule, name) in zip(COLOURS, rules.items(), strict=False):
+            axes.plot(
+                x, np.exp(-0.5 * precisions[rule] * (x - centres[rule]) ** 2), color=colour, label=f"rule: {name}"
+            )
+            counts, edges = np.histogram(column[labels == rule], bins=x[::8])
+            axes.stairs(
+                counts / max(counts.max(), 1) / 2, edges, fill=True, alpha=0.35, color=colour, label=f"images: {name}"
+            )
+        axes.set(xlabel=f"feature f{j}", ylim=(0, 1.05))
+    figure.axes[0].set_ylabel("membership")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(rules))
+    return figure
+
+
+@styled
+def scaling(table: pd.DataFrame, unit: str, title: str = "") -> Picture:
+    """Each column against the index, on logarithmic axes."""
+    figure = Picture(5.5, 3.4, title)
+    axes = figure.subplots()
+    for (name, column), marker in zip(table.items(), "os^Dv", strict=False):
+        axes.loglog(column.dropna(), marker=marker, label=name)
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+        axis.set_minor_formatter(NullFormatter())
+    axes.set(xlabel=table.index.name, ylabel=unit)
+    axes.legend()
+    return figure

@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import nbformat
+import papermill
+import pytest
+
+from dcnfis_lib.experiments.parameters import Profile, convert
+
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+
+
+@pytest.mark.parametrize(
+    "typed, kind, expected",
+    [
+        ("false", bool, False),
+        ("1e-3", float, 0.001),
+        ("[1,2]", list[int], [1, 2]),
+        (3, list[int], [3]),
+        ("mnist, 'cifar10'", list[str], ["mnist", "cifar10"]),
+        ("none", int | None, None),
+        (2024, str, "2024"),
+    ],
+)
+def test_what_people_type(typed, kind, expected):
+    assert convert(typed, kind) == expected
+
+
+@pytest.mark.parametrize("typed, kind", [(1.5, int), (True, int), ("no?", bool), ("Demo", Profile), ("[]", list[int])])
+def test_what_does_not_fit(typed, kind):
+    with pytest.raises(ValueError):
+        convert(typed, kind)
+
+
+@pytest.mark.parametrize(
+    "parameters, message",
+    [
+        ({"epohcs": 1}, "Did you mean 'epochs'"),
+        ({"batch-size": 1}, "'batch-size'"),
+        ({"epochs": "ten"}, "whole number"),
+    ],
+)
+def test_papermill_fails_and_names_the_valid_parameters(tmp_path, parameters, message):
+    with pytest.raises(papermill.PapermillExecutionError, match=f"(?s){message}.*profile: one of demo, short, paper"):
+        papermill.execute_notebook(NOTEBOOKS[0], tmp_path / "out.ipynb", parameters, progress_bar=False)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebooks_are_executed_and_guarded(path):
+    """nbval compares nothing in a cell that was committed without being run."""
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert "parameters.guard()" in cells[0].source and cells[1].metadata.tags == ["parameters"]
+    assert cells[2].source.startswith("parameters.check(globals())")
+    assert len(papermill.inspect_notebook(path)) == len(cells[1].source.splitlines())

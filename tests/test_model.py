@@ -1,0 +1,156 @@
+import copy
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+from scipy.spatial.distance import cdist
+
+import dcnfis_lib as dc
+from dcnfis_lib import gallery, plots
+
+
+def test_evaluate_predict_and_the_record_agree(model, small):
+    evaluation, predicted = model.evaluate(small), model.predict(small.test).label
+    assert evaluation.accuracy == np.mean(predicted == np.array(small.classes)[small.test.labels]) > 0.65
+    assert evaluation.accuracy == pytest.approx(model.record.accuracy, abs=1e-6)
+    assert evaluation.top5 == pytest.approx(model.record.history[-1]["test_top5"], abs=1e-6)
+    assert (
+        evaluation.confusion.loc["Shirt"].sum() == evaluation.per_class.images["Shirt"] == sum(small.test.labels == 6)
+    )
+
+
+def test_evaluate_matches_classes_by_name(model, small):
+    reversed_ = replace(small, classes=small.classes[::-1], test=replace(small.test, labels=9 - small.test.labels))
+    assert model.evaluate(reversed_).accuracy == model.evaluate(small).accuracy
+    with pytest.raises(ValueError, match="Hat"):
+        model.evaluate(replace(small, classes=["Hat", *small.classes[1:]]))
+
+
+def test_predict_takes_paths_pil_images_and_arrays(model, small, tmp_path):
+    arrays = small.test.pixels[:3, ..., 0]
+    pictures, paths = [Image.fromarray(array) for array in arrays], [tmp_path / f"{i}.png" for i in range(3)]
+    for picture, path in zip(pictures, paths, strict=True):
+        picture.convert("RGB").save(path)
+    expected = model.predict(small.test.take(slice(3)))
+    for form in arrays, arrays / 255, list(arrays), pictures, paths, map(str, paths), model.pixels(arrays):
+        pd.testing.assert_frame_equal(model.predict(form).drop(columns="image"), expected.drop(columns="image"))
+    assert model.predict(str(paths[0])).image.tolist() == [str(paths[0])]
+    with pytest.raises(ValueError, match="absent.png"):
+        model.predict([tmp_path / "absent.png"])
+
+
+def test_medoids_follow_algorithm_2(model, small):
+    features = model.features(small.train)
+    winners = model.head.firing(features).argmax(dim=1).numpy()
+    for rule, row in model.rules().medoid.dropna().items():
+        members = np.flatnonzero(winners == rule)
+        assert row == members[cdist(features[members], features[members]).sum(axis=1).argmin()]
+        assert torch.equal(model.medoids()[rule].image, model.pixels(small.train.image(row))[0])
+
+
+def test_explanation_shows_itself_with_a_real_map(model, small):
+    image = small.test.image(0)
+    explanation = model.explain(image)
+    assert explanation.label == model.predict(image).label[0] != explanation.rival
+    assert explanation.method == "guided backpropagation" and explanation._repr_png_().startswith(b"\x89PNG")
+    drawn = [axes.images[0].get_array() for axes in explanation.figure().axes if axes.images]
+    assert np.corrcoef(drawn[3].ravel(), explanation.saliency.ravel())[0, 1] > 0.9999
+
+
+def test_uneven_classes_of_mixed_sizes_train_and_using_the_model_changes_nothing(tree, same_weights):
+    data = dc.load_data(root := tree({"blue": 40, "green": 12, "red": 3}, mixed=True))
+    model = dc.fit(data, "resnet20", epochs=6, size=16)
+    before = copy.deepcopy(model.network)
+    model.network.train()
+    scores = [model.evaluate(data).per_class for _ in range(2)]
+    maps = [model.explain(root / "red/0.png").saliency for _ in range(2)]
+    assert scores[0].images.tolist() == [8, 2, 1] and scores[0].recall.tolist() == [1, 1, 1]
+    assert scores[0].equals(scores[1]) and torch.equal(*maps) and same_weights(model.network, before)
+
+
+def test_explain_names_its_method_where_it_cannot_guide(tree):
+    root = tree({"blue": 5, "red": 5})
+    model = dc.fit(root, "test_efficientnet", epochs=1, size=32, pretrained=False)
+    assert "integrated gradients" in repr(model.explain(root / "red/0.png"))
+
+
+@pytest.mark.parametrize("backbone, head", [("lenet", "fuzzy"), ("lenet", "dense"), ("test_resnet", "fuzzy")])
+def test_a_saved_model_needs_no_data(tree, tmp_path, runs, backbone, head):
+    root = tree({"$bl_ue$ \\x <b>": 8, "red": 8}, mixed=True)
+    model, image = dc.fit(root, backbone, head, epochs=3, size=32, pretrained=False), Image.effect_noise((50, 40), 30)
+    model.save(tmp_path / "new/pets.safetensors")
+    for folder in root, runs:
+        shutil.rmtree(folder)
+    loaded = dc.load(tmp_path / "new/pets.safetensors")
+    assert loaded.predict(image).equals(model.predict(image)) and loaded.record == model.record
+    assert loaded.explain(image)._repr_png_() == model.explain(image)._repr_png_()
+    if head == "fuzzy":
+        pd.testing.assert_frame_equal(loaded.rules(), model.rules())
+
+
+def test_thumbnails_are_counted_and_can_be_left_out(model, small, tmp_path, capsys):
+    model.save(path := tmp_path / "a.safetensors")
+    assert f"with {model.rules().medoid.count()} thumbnails" in capsys.readouterr().out
+    model.save(path, thumbnails=False)
+    assert "with 0 thumbnails" in capsys.readouterr().out
+    assert b"thumbnail." not in path.read_bytes() and b"train[" not in path.read_bytes()
+    assert dc.load(path).explain(small.test.image(0)).panels[1].note == "saved without thumbnails"
+
+
+def test_thumbnails_are_capped(model, small, monkeypatch):
+    monkeypatch.setattr(gallery, "MAX_BYTES", 2000)
+    capped = replace(model, _gallery=small.train)
+    assert 0 < sum(pixels.numel() for pixels in capped.gallery.thumbnails.values()) <= 2000
+    assert capped.explain(small.test.image(0)).panels[1].note == "from a reduced copy"
+
+
+def test_rules_without_images_are_drawn_as_such(model, small):
+    broken = replace(model, network=copy.deepcopy(model.network), _gallery=small.train)
+    head = broken.head
+    head.mu.data[0], head.mu.data[2], head.beta.data[2] = 1e3, head.mu[1], head.beta[1]
+    panels = broken.medoids()
+    assert [panels[0].note, panels[2].note] == ["wins no training image", "same rule as Trouser"]
+    assert sum(len(axes.images) for axes in plots.panels(panels).axes) == 2 * broken.rules().medoid.count()
+
+
+def test_bad_model_files_say_why(model, tmp_path):
+    model.save(path := tmp_path / "a.safetensors")
+    path.write_bytes(path.read_bytes()[:-10])
+    with pytest.raises(ValueError, match="damaged"):
+        dc.load(path)
+    for metadata, message in (None, "did not save"), ({"dcnfis": json.dumps({"format": 2})}, "upgrade"):
+        safetensors.torch.save_file({"x": torch.zeros(1)}, path, metadata)
+        with pytest.raises(ValueError, match=message):
+            dc.load(path)
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"epohcs": 1}, "Did you mean 'epochs'"),
+        ({"epochs": "3"}, "whole number"),
+        ({"epochs": 0}, "at least 1"),
+        ({"flip": "false"}, "True or False"),
+        ({"head": "fuzy"}, "dense, fuzzy"),
+        ({"backbone": "resnet21"}, "Unknown backbone"),
+        ({"device": "tpu"}, "not available"),
+        ({"frozen": True}, "random weights"),
+    ],
+)
+def test_fit_refuses_bad_options(small, options, message):
+    with pytest.raises(ValueError, match=message):
+        dc.fit(small, **options)
+
+
+def test_import_is_light():
+    heavy = "{'umap', 'captum', 'matplotlib', 'timm', 'lightning'}"
+    code = f"import sys, dcnfis_lib; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

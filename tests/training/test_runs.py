@@ -1,0 +1,212 @@
+import json
+import subprocess
+import sys
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import dcnfis_lib as dc
+from dcnfis_lib.data import batches
+from dcnfis_lib.training import features, hardware
+from dcnfis_lib.training.loop import NUMERICS, Trainer
+from dcnfis_lib.training.muon import orthogonalise
+from dcnfis_lib.training.recipe import Recipe
+from dcnfis_lib.training.records import Record
+from dcnfis_lib.training.runs import Run
+
+QUICK = dc.Settings(epochs=3, batch_size=64, flip=True, shift=0.1, optimiser="muon", lr=5e-3, precision="fp32")
+
+
+def before_epoch(monkeypatch, number, action):
+    original = Trainer.train_epoch
+
+    def train_epoch(self, feed, epoch):
+        if epoch + 1 == number:
+            action(self)
+        return original(self, feed, epoch)
+
+    monkeypatch.setattr(Trainer, "train_epoch", train_epoch)
+
+
+def test_numerics_are_pinned(small):
+    """If this fails, results have changed: raise NUMERICS, and record the runs again."""
+    tiny = replace(small, train=small.train.take(slice(32)), test=small.test.take(slice(16)))
+    paper = {"optimiser": "adam", "weight_decay": 2e-4, "subpixel": True, "normalise": "pixel-mean", "lr": 1e-3}
+    deep = replace(QUICK, backbone="resnet20", epochs=1, batch_size=16, label_smoothing=0.1, weight_decay=0.05)
+    runs = [Run(small, QUICK, "cpu"), Run(small, replace(QUICK, head="dense", **paper), "cpu"), Run(tiny, deep, "cpu")]
+    losses = [run.finish(verbose=False).history[-1]["train_loss"] for run in runs]
+    assert (NUMERICS, runs[0].name) == (1, "lenet-fuzzy-seed0-70561d3dcbaf8d1d")
+    assert losses == pytest.approx([1.4578, 1.9881, 2.4715], rel=2e-3)
+
+
+def test_the_loop_equals_a_plain_one(small):
+    """With one batch to an epoch, the order of images does not matter."""
+    settings = dc.Settings(epochs=3, batch_size=600, optimiser="adam", schedule="constant", normalise="none")
+    trained, network = dc.train(small, settings, "cpu", verbose=False), settings.network(small)
+    images, labels = trained.pixels(small.train), torch.tensor(small.train.labels)
+    optimiser, losses = torch.optim.Adam(network.parameters(), eps=1e-7), []
+    for _ in range(3):
+        optimiser.zero_grad()
+        (loss := nn.functional.cross_entropy(network(images), labels)).backward()
+        optimiser.step()
+        losses.append(loss.item())
+    assert [epoch["train_loss"] for epoch in trained.record.history] == pytest.approx(losses, abs=1e-4)
+    torch.testing.assert_close(trained.network(images), network(images), atol=2e-3, rtol=0)
+
+
+KILLED = """
+import os, signal, dataclasses, torch, dcnfis_lib as dc
+torch.set_num_threads({threads})
+save, calls = torch.save, []
+def die_while_saving(state, path):
+    save(state, path)
+    if calls:
+        os.truncate(path, 100)
+        os.kill(os.getpid(), signal.SIGKILL)
+    calls.append(path)
+torch.save = die_while_saving
+data = dc.load_data()
+data = dataclasses.replace(data, train=data.train.take(slice(600)), test=data.test.take(slice(201)))
+dc.train(data, dc.{settings!r})
+"""
+
+
+def test_a_killed_run_resumes_to_the_same_result(small, monkeypatch, tmp_path, capsys, same_weights):
+    script = KILLED.format(settings=QUICK, threads=torch.get_num_threads())
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == -9
+    resumed = dc.train(small, QUICK)
+    assert "Resuming after epoch 1." in capsys.readouterr().out
+    monkeypatch.setenv("DCNFIS_RUNS", str(tmp_path / "other"))
+    assert same_weights(resumed.network, dc.train(small, QUICK).network)
+
+
+def test_an_interrupted_run_with_batch_norm_resumes_too(small, monkeypatch, tmp_path, same_weights):
+    def interrupt(trainer):
+        raise KeyboardInterrupt
+
+    tiny = replace(small, train=small.train.take(slice(17)), test=small.test.take(slice(4)))
+    settings = replace(QUICK, backbone="resnet20", epochs=2, batch_size=8, size=16)
+    run = Run(tiny, settings)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        before_epoch(patch, 2, interrupt)
+        run.finish()
+    run.finish()
+    monkeypatch.setenv("DCNFIS_RUNS", str(tmp_path / "other"))
+    assert same_weights(run.network(), dc.train(tiny, settings, "cpu").network)
+
+
+def test_a_finished_run_is_reused_in_any_order_of_images(small, monkeypatch, tmp_path, same_weights):
+    shuffled = replace(small, name="copy", train=small.train.take(np.random.default_rng(0).permutation(600)))
+    first = dc.train(small, QUICK)
+    with monkeypatch.context() as patch:
+        patch.delattr(Trainer, "fit")
+        assert dc.train(shuffled, QUICK).record == first.record
+    monkeypatch.setenv("DCNFIS_RUNS", str(tmp_path / "other"))
+    assert same_weights(first.network, dc.train(shuffled, QUICK).network)
+
+
+def test_whatever_changes_the_result_changes_the_run(small, model):
+    changes = [{}, {"seed": 1}, {"lr": 1e-4}, {"precision": "bf16"}, {"head": "dense"}, {"flip": False}, {"size": 32}]
+    runs = [Run(small, replace(QUICK, **change)) for change in changes]
+    runs += [Run(small.validation(), QUICK), Run(small, QUICK, base=model.network.features)]
+    assert len({run.name for run in runs}) == len(runs)
+
+
+def test_nan_stops_with_the_cause_and_keeps_the_checkpoint(small, monkeypatch):
+    before_epoch(monkeypatch, 2, lambda trainer: trainer.learner.head.mu.data.fill_(torch.nan))
+    with pytest.raises(FloatingPointError, match="epoch 2.*lr=0.005.*epoch 1 is kept"):
+        (run := Run(small, QUICK)).finish()
+    weights = torch.load(run.folder / "checkpoint.pt")[0]
+    assert all(tensor.isfinite().all() for tensor in weights.values()) and not run.finished
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_streaming_equals_keeping_on_the_device(tree, monkeypatch, tmp_path, workers, same_weights):
+    data = dc.load_data(tree({"red": 10, "blue": 10}, mixed=True))
+    resident = dc.train(data, QUICK)
+    monkeypatch.setattr(batches, "RESIDENT_BYTES", 0)
+    monkeypatch.setenv("DCNFIS_WORKERS", workers)
+    monkeypatch.setenv("DCNFIS_RUNS", str(tmp_path / "other"))
+    assert same_weights(resident.network, dc.train(data, QUICK).network)
+
+
+def test_an_image_lost_while_streaming_costs_no_progress(tree, monkeypatch):
+    data = dc.load_data(root := tree({"red": 10, "blue": 10}))
+    monkeypatch.setattr(batches, "RESIDENT_BYTES", 0)
+    before_epoch(monkeypatch, 2, lambda trainer: (root / data.train.names[0]).unlink())
+    with pytest.warns(match=data.train.names[0]):
+        record = Run(data, QUICK).finish()
+    assert [epoch["train_images"] for epoch in record.history] == [16, 15, 15] and len(record.skipped) == 1
+
+
+@pytest.mark.parametrize("resident_bytes", [0, 2**29])
+def test_frozen_features_are_computed_once_for_both_heads(small, model, monkeypatch, resident_bytes, same_weights):
+    monkeypatch.setattr(features, "CHUNK", 256)
+    monkeypatch.setattr(features, "RESIDENT_BYTES", resident_bytes)
+    settings = dc.Settings(frozen=True, epochs=5, lr=1e-2, batch_size=32)
+    for head in "fuzzy", "dense":
+        trained = dc.train(small, replace(settings, head=head), "cpu", base=model.network.features)
+        assert same_weights(trained.network.features, model.network.features)
+        assert trained.evaluate(small).accuracy == pytest.approx(trained.record.accuracy, abs=1e-6)
+        assert trained.record.accuracy > 0.65
+        monkeypatch.delattr(features.Features, "_compute", raising=False)
+
+
+def test_bf16_trains(small):
+    assert Run(small, replace(QUICK, precision="bf16", epochs=2)).finish().accuracy > 0.4
+
+
+@pytest.mark.parametrize(
+    "fast, backbone, expected", [(0, "resnet29", "fp32"), (1, "resnet29", "bf16"), (1, "lenet", "fp32")]
+)
+def test_bf16_only_where_it_is_faster(monkeypatch, fast, backbone, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": fast})
+    assert dc.Settings(backbone=backbone).precision_on(torch.device("cpu")) == expected
+
+
+@pytest.mark.skipif(hardware.choose_device().type == "cpu", reason="needs a GPU")
+def test_a_gpu_agrees_with_the_cpu(small, monkeypatch, tmp_path):
+    on_gpu = Run(small, QUICK).finish()
+    monkeypatch.setenv("DCNFIS_RUNS", str(tmp_path / "other"))
+    assert on_gpu.accuracy == pytest.approx(Run(small, QUICK, "cpu").finish().accuracy, abs=0.03)
+
+
+def test_training_is_quiet_and_leaves_the_callers_generator_alone(small, capfd):
+    state = torch.get_rng_state()
+    with warnings.catch_warnings(action="error"):
+        dc.train(small, QUICK)
+    out, err = capfd.readouterr()
+    assert torch.equal(torch.get_rng_state(), state) and not err
+    assert "epoch 1/3" in out and "s left" in out
+
+
+def test_records_round_trip_and_refuse_a_newer_format(model, tmp_path):
+    model.record.write(path := tmp_path / "record.json")
+    assert Record.read(path) == model.record
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    with pytest.raises(ValueError, match="record.json.*upgrade"):
+        Record.read(path)
+
+
+def test_normalisation_comes_from_the_training_split(small):
+    pixels = small.train.pixels[..., 0] / 255
+    for kind, mean, std in ("pixel-mean", pixels.mean(0), 1), ("standard", pixels.mean(), pixels.std()):
+        settings = dc.Settings(normalise=kind)
+        settings.calibrate(extractor := settings.network(small).features, small)
+        np.testing.assert_allclose(extractor.mean[0], mean, atol=1e-6)
+        np.testing.assert_allclose(extractor.std, std, atol=1e-6)
+
+
+def test_the_papers_resnet_schedule():
+    rates = [Recipe(schedule="resnet").rate((epoch - 1) / 200) for epoch in (1, 80, 81, 120, 121, 160, 161, 200)]
+    assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-4, 1e-5, 1e-5, 1e-6, 1e-6])
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+def test_muon_approaches_the_orthogonal_factor(shape):
+    u, _, v = torch.linalg.svd(matrix := torch.randn(shape), full_matrices=False)
+    torch.testing.assert_close(u.T @ orthogonalise(matrix) @ v.T, torch.eye(8), atol=0.33, rtol=0)

@@ -8,7 +8,7 @@ import torch
 
 from dcnfis_lib.training import hardware
 
-from . import head, medoid, target, training
+from . import costs, head, medoid, target, training
 
 BENCHMARKS = {
     "head": head.run,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "throughput": training.throughput,
     "medoid": medoid.run,
     "target": target.run,
+    "costs": costs.run,
 }
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from .data.dataset import Data
 from .data.sources import load_data
 from .model import Model
 from .models import backbones
-from .training import hardware
 from .training.runs import Run
 from .training.settings import Settings
 
@@ -43,8 +42,6 @@ def train(
 ) -> Model:
     """`fit`, with every setting given."""
     run = Run(data, settings, device, base)
-    if verbose and hardware.is_first_process():
-        print(f"{run}{' Reusing the finished run.' if run.finished else ''}", flush=True)
     record = run.finish(verbose)
     return Model(run.network().to(run.device), list(data.classes), run.format, record, data.train)
 

@@ -54,6 +54,11 @@ def check(namespace: dict[str, Any]) -> None:
             raise ParameterError(f"{problem} {_valid(declared)}") from None
 
 
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ParameterError(message)
+
+
 def _declared(namespace: dict[str, Any]) -> dict[str, Any]:
     return typing.get_type_hints(type("Parameters", (), {"__annotations__": namespace["__annotations__"]}), namespace)
 

@@ -19,13 +19,30 @@ TABLE_I = [  # (data set, backbone)
     ("cifar100", "wrn-28-12"),
 ]
 
-# Tuned on validation splits; docs/results.md lists what was tried.
-_MUON = {"optimiser": "muon", "weight_decay": 0.05}
-_DEEP = _MUON | {"batch_size": 64, "lr": 8e-3, "label_smoothing": 0.1, "shift": 0.07}
-_SHORT: dict[tuple[str, str], dict[str, Any]] = {
-    ("fashion-mnist", "lenet"): _MUON | {"epochs": 10, "lr": 1e-2},
+# docs/results.md says how these were chosen. Those of ResNet164 and the WRNs have not been tuned or run.
+_LENET = {"optimiser": "muon", "lr": 1e-2, "weight_decay": 0.05, "epochs": 10}
+_LENET_CIFAR = _LENET | {"lr": 8e-3, "weight_decay": 0.2, "flip": True, "shift": 0.03}
+_DEEP = {"optimiser": "muon", "lr": 8e-3, "weight_decay": 0.05, "label_smoothing": 0.1, "batch_size": 64, "shift": 0.07}
+_DEEP_CIFAR = _DEEP | {"epochs": 40, "batch_size": 128, "weight_decay": 0.1, "flip": True, "shift": 0.125}
+_SHORT: dict[tuple[str, str], dict[str, Any]] = dict.fromkeys(TABLE_I, _DEEP_CIFAR) | {
+    ("mnist", "lenet"): _LENET | {"shift": 0.04},
+    ("fashion-mnist", "lenet"): _LENET | {"flip": True, "label_smoothing": 0.1},
+    ("cifar10", "lenet"): _LENET_CIFAR | {"epochs": 15},
+    ("cifar100", "lenet"): _LENET_CIFAR | {"epochs": 40},
+    ("mnist", "resnet20"): _DEEP | {"epochs": 6},
+    # No mean subtraction, as in the paper's case study (section VI-C).
     ("fashion-mnist", "resnet29"): _DEEP | {"epochs": 15, "flip": True, "normalise": "none"},
 }
+
+
+def cells(profile: str, datasets: list[str] | None, backbones: list[str] | None) -> list[tuple[str, str]]:
+    """The profile's cells among these data sets and backbones, each of which must be in at least one."""
+    grid = [("fashion-mnist", "lenet")] if profile == "demo" else TABLE_I
+    chosen = [(d, b) for d, b in grid if d in (datasets or [d]) and b in (backbones or [b])]
+    if unused := [name for name in (datasets or []) + (backbones or []) if not any(name in cell for cell in chosen)]:
+        offered = ", ".join(f"{backbone} on {data}" for data, backbone in grid)
+        raise ValueError(f"This selection leaves no cell for {', '.join(unused)}. The {profile} profile has {offered}.")
+    return [(SAMPLE, "lenet")] if profile == "demo" else chosen
 
 
 def settings(profile: str, data: str, backbone: str, epochs: int | None = None, **changes: Any) -> Settings:

@@ -4,7 +4,20 @@ Figures are made without pyplot: they hold no global state, and each shows itsel
 """
 
 from .charts import confusion, curves, memberships, scaling
+from .comparisons import intervals, learning, seeds
 from .diagrams import architecture, relu_rules
 from .images import panels, photos
 
-__all__ = ["architecture", "confusion", "curves", "memberships", "panels", "photos", "relu_rules", "scaling"]
+__all__ = [
+    "architecture",
+    "confusion",
+    "curves",
+    "intervals",
+    "learning",
+    "memberships",
+    "panels",
+    "photos",
+    "relu_rules",
+    "scaling",
+    "seeds",
+]

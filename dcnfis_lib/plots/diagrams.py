@@ -42,7 +42,7 @@ def architecture() -> Picture:
     for start, end in links:
         ends = {"patchA": boxes[start].get_bbox_patch(), "patchB": boxes[end].get_bbox_patch()}
         arrow = {"arrowstyle": "-|>", "color": ORANGE if "linear" in start + end else GREY, "linewidth": 0.9} | ends
-        axes.annotate("", boxes[end].get_position(), boxes[start].get_position(), arrowprops=arrow, zorder=4)
+        axes.annotate("", boxes[end].get_position(), boxes[start].get_position(), arrowprops=arrow, zorder=2)
     for x, text in (
         (3.1, "memberships\nEq. 2"),
         (4.1, "firing\nEq. 3"),

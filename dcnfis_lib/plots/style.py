@@ -10,6 +10,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from .. import files
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
     "#0072B2",
@@ -41,6 +43,12 @@ class Picture(Figure):
         super().__init__((width, height), dpi=110, layout="constrained")
         if title:
             self.suptitle(title)
+
+    def keep(self, name: str) -> "Picture":
+        """Also write this to runs/figures/, from where `publish` copies it to figures/."""
+        with files.atomically(files.runs_folder() / "figures" / f"{name}.png") as scratch:
+            self.savefig(scratch, dpi=200)
+        return self
 
     def _repr_png_(self) -> bytes:
         self.savefig(png := io.BytesIO(), format="png")

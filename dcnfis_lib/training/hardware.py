@@ -4,15 +4,16 @@ import ctypes
 import logging
 import os
 import platform
+from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
 
-PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed"}
+PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed"}
 
 
 def choose_device(device: str = "auto") -> torch.device:
@@ -45,25 +46,41 @@ def is_first_process() -> bool:
 
 @cache
 def launch(device: torch.device, precision: str) -> "Fabric":
-    """One process, or this process's part in a job that torchrun started."""
-    from lightning.fabric import Fabric
-    from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+    """This process's part in a job that torchrun started, or else a job of its own."""
+    if not torch.distributed.is_available() or not torch.distributed.is_torchelastic_launched():
+        return alone(device, precision)
+    from lightning.fabric.plugins.environments import TorchElasticEnvironment
     from lightning.fabric.strategies import DDPStrategy
 
-    logging.getLogger("lightning.fabric.utilities.rank_zero").setLevel(logging.WARNING)
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
-    if device.type == "cpu":
-        _keep_freed_memory()
-    common: dict = {"accelerator": device.type, "precision": PRECISIONS[precision]}
-    if not TorchElasticEnvironment.detect():  # naming the environment keeps Slurm's tasks independent of each other
-        devices = [device.index] if device.type == "cuda" else 1
-        return Fabric(**common, devices=devices, plugins=LightningEnvironment())
+    strategy = DDPStrategy(
+        find_unused_parameters=True,  # a bias that batch norm cancels gets no gradient
+        timeout=timedelta(days=1),  # the others may wait while the first process reads every image
+    )
     local = int(os.environ["LOCAL_WORLD_SIZE"])
     nodes = int(os.environ["WORLD_SIZE"]) // local
-    strategy = DDPStrategy(find_unused_parameters=True)  # a bias that batch norm cancels gets no gradient
-    fabric = Fabric(**common, strategy=strategy, devices=local, num_nodes=nodes, plugins=TorchElasticEnvironment())
+    fabric = _fabric(
+        device, precision, strategy=strategy, devices=local, num_nodes=nodes, plugins=TorchElasticEnvironment()
+    )
     fabric.launch()
     return fabric
+
+
+def alone(device: torch.device, precision: str) -> "Fabric":
+    """One process. Naming the environment keeps Fabric from joining Slurm's tasks into one job."""
+    from lightning.fabric.plugins.environments import LightningEnvironment
+
+    devices = [device.index] if device.type == "cuda" else 1
+    return _fabric(device, precision, devices=devices, plugins=LightningEnvironment())
+
+
+def _fabric(device: torch.device, precision: str, **options: Any) -> "Fabric":
+    from lightning.fabric import Fabric
+
+    for name in "fabric", "pytorch":  # they announce the precision on stderr
+        logging.getLogger(f"lightning.{name}.utilities.rank_zero").setLevel(logging.WARNING)
+    if device.type == "cpu":
+        _keep_freed_memory()
+    return Fabric(accelerator=device.type, precision=PRECISIONS[precision], **options)
 
 
 def _keep_freed_memory() -> None:

@@ -51,7 +51,7 @@ class Run:
         return (
             f"{base}{settings.backbone} with the {settings.head} head on {self.data.name}: "
             f"{len(self.data.train):,} images at {self.format.height}x{self.format.width}, {settings.epochs} epochs, "
-            f"seed {settings.seed}, {settings.precision} on {self.device.type}."
+            f"seed {settings.seed}, {settings.precision} on {self.device.type}"
         )
 
     @cached_property
@@ -77,6 +77,8 @@ class Run:
     def finish(self, verbose: bool = True, wait: bool = True) -> Record:
         """Train whatever is left. If another process is at it, wait for that one, or raise Busy."""
         with self._claim(verbose, wait) as pending:
+            if verbose and hardware.is_first_process():
+                print(f"{'Training' if pending else 'Reusing'} {self}.", flush=True)
             if pending:
                 self._train(verbose)
         return self.record()

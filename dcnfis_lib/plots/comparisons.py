@@ -1,0 +1,85 @@
+"""The two heads against each other, from the table that `table_i.runs` makes."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from .style import BLUE, GREY, ORANGE, Picture, styled
+
+HEAD_STYLES = {"dense": (ORANGE, "s"), "fuzzy": (BLUE, "o")}
+
+
+@styled
+def seeds(runs: pd.DataFrame, published: pd.DataFrame) -> Picture:
+    """Every seed's last epoch as a point, beside the published mean and deviation."""
+    figure, cells = _cells(runs, "Test accuracy: every seed at its last epoch, and the paper's best-epoch figures")
+    for axes, cell, table in cells:
+        groups = list(table.groupby(["source", "protocol"], sort=False))
+        names = [f"{source}\n{protocol}".replace(", ", "\n") for (source, protocol), _ in groups]
+        for (head, (colour, marker)), side in zip(HEAD_STYLES.items(), (-0.18, 0.18), strict=True):
+            for place, (_, group) in enumerate(groups):
+                values = group["last"][group["head"] == head]
+                x = (
+                    place
+                    + side
+                    + 0.04 * (np.arange(len(values)) - (len(values) - 1) / 2) * min(1, 5 / max(len(values), 1))
+                )
+                axes.plot(x, values, marker, color=colour, markersize=4, label=f"{head}, one seed")
+            if cell in published.index:
+                mean, std = published.loc[cell, [head, f"{head}_std"]]
+                style = {"color": colour, "markerfacecolor": "white", "capsize": 3}
+                axes.errorbar(-1 + side, mean, std, fmt=marker, label=f"{head}, published mean ± SD", **style)
+        first = -1 if cell in published.index else 0
+        axes.set_xticks(range(first, len(groups)), ["published"] * -first + names, fontsize=7.5)
+        axes.set_xlim(first - 0.5, len(groups) - 0.5)
+    _legend(figure)
+    return figure
+
+
+@styled
+def learning(runs: pd.DataFrame, published: pd.DataFrame, title: str) -> Picture:
+    """Every seed's test accuracy by epoch."""
+    figure, cells = _cells(runs, title)
+    for axes, cell, table in cells:
+        for head, curve in zip(table["head"], table.curve, strict=True):
+            axes.plot(range(1, len(curve) + 1), curve, color=HEAD_STYLES[head][0], linewidth=0.9, alpha=0.8, label=head)
+        if cell in published.index:
+            axes.axhline(published.fuzzy[cell], color=GREY, linestyle=":", label="published, fuzzy")
+        axes.set_xlabel("epoch")
+        axes.locator_params(axis="x", integer=True)
+    _legend(figure)
+    return figure
+
+
+@styled
+def intervals(verdicts: pd.DataFrame, margin: float) -> Picture:
+    """Each paired difference and its interval, over the band that counts as equivalent."""
+    figure = Picture(8, 1.5 + 0.3 * len(verdicts))
+    axes = figure.subplots()
+    axes.axvspan(-margin, margin, color=BLUE, alpha=0.12, label=f"equivalence margin, ±{margin:g} points")
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    reach = (verdicts.high - verdicts.difference).fillna(0)
+    places = np.arange(len(verdicts))
+    axes.errorbar(verdicts.difference, places, xerr=reach, fmt="o", color="black", label="mean and 90% interval")
+    names = [f"{', '.join(key)} (n={pairs})" for key, pairs in verdicts.pairs.items()]
+    axes.set_yticks(places, names)
+    axes.set(xlabel="fuzzy less dense, in points of test accuracy", ylim=(len(verdicts) - 0.5, -0.5))
+    _legend(figure)
+    return figure
+
+
+def _cells(runs: pd.DataFrame, title: str) -> tuple[Picture, list[tuple[Axes, tuple, pd.DataFrame]]]:
+    groups = list(runs.groupby(["data", "backbone"], sort=False))
+    columns = min(max(len(groups), 1), 3)
+    rows = max(-(-len(groups) // columns), 1)
+    figure, cells = Picture(max(3.6 * columns, 7), 2.6 * rows + 0.7, title), []
+    for place, (cell, table) in enumerate(groups):
+        axes = figure.add_subplot(rows, columns, place + 1, title=f"{cell[1]} on {cell[0]}", ylabel="accuracy (%)")
+        cells.append((axes, cell, table))
+    return figure, cells
+
+
+def _legend(figure: Picture) -> None:
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    if handles := {label: handle for pair in pairs for handle, label in pair}:
+        figure.legend(handles.values(), handles, loc="outside lower center", ncols=4)

@@ -8,13 +8,15 @@ import torch
 
 from dcnfis_lib.training import hardware
 
-from . import costs, head, medoid, target, training
+from . import costs, head, medoid, scale, target, training
 
 BENCHMARKS = {
     "head": head.run,
     "step": training.step,
     "throughput": training.throughput,
     "medoid": medoid.run,
+    "tree": scale.tree,
+    "cache": scale.cache,
     "target": target.run,
     "costs": costs.run,
 }

@@ -7,18 +7,19 @@ import torch
 
 from dcnfis_lib.data.arrays import from_arrays
 from dcnfis_lib.data.sources import STANDARD
-from dcnfis_lib.experiments import costs, protocols
+from dcnfis_lib.experiments import costs, imagenet, protocols
 from dcnfis_lib.training import hardware
 
 
 def run(device: torch.device) -> Iterator[str]:
-    yield "data,backbone,images_per_second,hardware"
+    cells = {cell: protocols.settings("short", *cell) for cell in protocols.TABLE_I}
+    cells["imagenet", "xception"] = imagenet.settings("paper", imagenet.END_TO_END)
+    cells["imagenet", "frozen xception"] = imagenet.settings("paper", imagenet.FINE_TUNING)
     machine = f"{hardware.describe(device)} with {torch.get_num_threads()} thread(s)"
-    for name, backbone in protocols.TABLE_I:
-        *_, classes, channels = STANDARD[name].sizes
+    yield "data,backbone,images_per_second,hardware"
+    for (name, backbone), settings in cells.items():
+        classes, channels = STANDARD[name].sizes[2:] if name in STANDARD else (1000, 3)
         side = 28 if channels == 1 else 32
-        pair = np.random.default_rng(0).random((200, side, side, channels)), np.arange(200) % classes
-        rate = costs.images_per_second(
-            from_arrays(name, pair, pair), protocols.settings("short", name, backbone), device
-        )
-        yield f"{name},{backbone},{rate:.4g},{machine}"
+        pair = np.zeros((classes, side, side, channels), np.uint8), np.arange(classes)
+        rate = costs.images_per_second(from_arrays(name, pair, pair), settings, device)
+        yield f"{name},{backbone},{rate:.1f},{machine}"

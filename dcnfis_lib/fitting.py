@@ -42,8 +42,8 @@ def train(
 ) -> Model:
     """`fit`, with every setting given."""
     run = Run(data, settings, device, base)
-    record = run.finish(verbose)
-    return Model(run.network().to(run.device), list(data.classes), run.format, record, data.train)
+    run.finish(verbose)
+    return Model.of(run)
 
 
 def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:

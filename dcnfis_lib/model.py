@@ -21,8 +21,10 @@ from .gallery import Gallery
 from .models.heads import FuzzyHead, Head
 from .models.network import Network, evaluating
 from .results import Evaluation, Explanation
+from .training.features import Features
 from .training.hardware import choose_device
 from .training.records import Record
+from .training.runs import Run
 
 Inputs = Split | Picture | Tensor | Iterable[Picture | Tensor]
 
@@ -34,6 +36,11 @@ class Model:
     format: Format
     record: Record  # of the run that trained it
     _gallery: Gallery | Split | None  # the training split, until the medoids are first needed
+
+    @classmethod
+    def of(cls, run: Run) -> "Model":
+        """What a finished run gives."""
+        return cls(run.network().to(run.device), list(run.data.classes), run.format, run.record(), run.data.train)
 
     def __repr__(self) -> str:
         settings = self.record.settings
@@ -105,15 +112,15 @@ class Model:
         """Each rule's class, and the number, purity and medoid of the training images that fire it most."""
         return self.gallery.table.copy()
 
-    def medoids(self) -> list[Panel]:
-        """Each rule's medoid with its saliency, for `plots.panels`."""
-        return [self._medoid_panel(rule, name) for rule, name in enumerate(self.classes)]
+    def medoids(self, labels: Iterable[str] | None = None) -> list[Panel]:
+        """The medoids of these classes' rules, or of all, each with its saliency: for `plots.panels`."""
+        names = self.classes if labels is None else [labels] if isinstance(labels, str) else labels
+        return [self._medoid_panel(self._rule(name), name) for name in names]
 
     def if_then(self, label: str, clauses: int = 3) -> str:
         """The rule of one class in the form of Eq. 8, with its most telling clauses spelt out."""
-        checks.one_of("class", label, self.classes)
         checks.within("clauses", clauses, 1, whole=True)
-        return rules.if_then(self._fuzzy_head(), self.classes.index(label), label, clauses)
+        return rules.if_then(self._fuzzy_head(), self._rule(label), label, clauses)
 
     def save(self, path: str | os.PathLike[str], thumbnails: bool = True) -> None:
         """Write one file that predicts and explains alone. Its thumbnails are training images."""
@@ -129,12 +136,16 @@ class Model:
     def gallery(self) -> Gallery:
         head = self._fuzzy_head()
         if isinstance(train := self._gallery, Split):
-            features = self._apply(self.network.features, train)
+            features = Features(self.network.features, train, self.format, self.device)
             self._gallery = Gallery.collect(
                 rules.clusters(head, features, train.labels), train, self.classes, self.format
             )
         assert isinstance(self._gallery, Gallery)
         return self._gallery
+
+    def _rule(self, label: str) -> int:
+        checks.one_of("class", label, self.classes)
+        return self.classes.index(label)
 
     def _fuzzy_head(self) -> FuzzyHead:
         if not isinstance(self.head, FuzzyHead):

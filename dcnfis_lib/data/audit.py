@@ -14,7 +14,7 @@ from . import images
 
 VERSION = 1  # of images.read; a change makes remembered audits stale
 FACTS = np.dtype([("hash", "i8"), ("channels", "u1"), ("height", "u4"), ("width", "u4")])
-CHUNK = 256
+CHUNK, SAVE_EVERY = 256, 200  # files in a task, and tasks between saves: an interrupted audit carries on
 
 
 def audit(root: Path, names: list[str]) -> tuple[np.ndarray, list[str]]:
@@ -30,8 +30,7 @@ def audit(root: Path, names: list[str]) -> tuple[np.ndarray, list[str]]:
         except OSError:  # a broken link, which the audit names
             listing.update(os.fsencode(f"{name}\n"))
     memo = files.cache_folder() / f"audit-{listing.hexdigest()[:24]}.npy"
-    known = memo.exists()
-    facts = np.load(memo) if known else np.zeros(len(names), FACTS)
+    facts = np.load(memo) if memo.exists() else np.zeros(len(names), FACTS)
 
     def inspect(rows: np.ndarray) -> list[str]:
         causes = []
@@ -45,11 +44,13 @@ def audit(root: Path, names: list[str]) -> tuple[np.ndarray, list[str]]:
 
     pending = np.flatnonzero(facts["channels"] == 0)  # failures are tried again: their cause may have passed
     chunks = [pending[start : start + CHUNK] for start in range(0, len(pending), CHUNK)]
+    causes: list[str] = []
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         results = pool.map(inspect, chunks)
         bar = tqdm(results, "Checking images", len(chunks), leave=False, file=sys.stdout, delay=10, mininterval=10)
-        causes = [cause for chunk in bar for cause in chunk]
-    if not known:
-        with files.atomically(memo) as scratch:
-            np.save(scratch, facts)
+        for number, chunk in enumerate(bar, start=1):
+            causes += chunk
+            if number % SAVE_EVERY == 0 or (number == len(chunks) and len(causes) < len(pending)):
+                with files.atomically(memo) as scratch:
+                    np.save(scratch, facts)
     return facts, causes

@@ -17,6 +17,7 @@ from .dataset import Split
 from .images import Format, UnreadableImage
 
 RESIDENT_BYTES = 2**29  # a split whose pixels take more than this is streamed
+FEW = 1024  # images; up to this many are not worth worker processes, or a copy on disk
 SKIP = -100  # the label of an image that could not be read; cross-entropy ignores it
 
 
@@ -61,13 +62,11 @@ class Images:
         return self.batches(torch.arange(len(self.split)).split(batch_size or scoring_batch(self.format)))
 
     def _read(self, plan: Sequence[Tensor], forgiving: bool = True) -> Iterator[tuple[Tensor, Tensor]]:
-        workers = min(torch.get_num_threads(), 8) if len(self.split) > 2048 else 0
-        workers = int(os.environ.get("DCNFIS_WORKERS", workers))
         loader = DataLoader(
             _Decoder(self.split, self.format),
             batch_size=None,
             sampler=(rows.tolist() for rows in plan),
-            num_workers=workers,
+            num_workers=self._workers(),
             generator=torch.Generator(),  # or the loader would draw from the global one
         )
         for pixels, labels, causes in loader:
@@ -75,6 +74,13 @@ class Images:
                 raise UnreadableImage(f"{causes[0]}. It could be read when the data were loaded; load them again.")
             self.skipped.update(causes)
             yield pixels, labels
+
+    def _workers(self) -> int:
+        """Enough to keep a GPU fed. On a CPU they would only take cores from training."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        share = cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        wanted = torch.get_num_threads() // 4 if self.device.type == "cpu" else share
+        return int(os.environ.get("DCNFIS_WORKERS", min(max(wanted, 1), 16) if len(self.split) > FEW else 0))
 
     def _decoded(self) -> np.ndarray:
         """Every image of a small split. Decoding many files is slow, so that result is kept on disk."""
@@ -84,7 +90,7 @@ class Images:
             return np.load(memo)
         plan = torch.arange(len(self.split)).split(256)
         pixels = np.concatenate([batch.numpy() for batch, _ in self._read(plan, forgiving=False)])
-        if self.split.pixels is None and len(self.split) > 2048:
+        if self.split.pixels is None and len(self.split) > FEW:
             with files.atomically(memo) as scratch:
                 np.save(scratch, pixels)
         return pixels

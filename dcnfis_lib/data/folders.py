@@ -19,29 +19,28 @@ Listing = dict[str, list[str]]  # class: its files' paths below the root
 
 
 def load_folder(root: Path, name: str) -> Data:
-    root = _unwrap(root)
-    folders = {folder.name.lower(): folder.name for folder in _subfolders(root)}
+    folders = {folder.name.lower(): folder.name for folder in subfolders(root)}
     train = next((folders[key] for key in TRAIN if key in folders), None)
     held = [folders[key] for key in HELD if key in folders]
-    if train and _subfolders(root / train):
-        test = next((folder for folder in held if _subfolders(root / folder)), None)
+    if train and subfolders(root / train):
+        test = next((folder for folder in held if subfolders(root / folder)), None)
         if ignored := sorted(set(folders.values()) - {train, test}):
             warnings.warn(f"{name}: not used: {', '.join(f'{folder}/' for folder in ignored)}", stacklevel=3)
-        return from_listings(root, name, _list(root, train), None if test is None else _list(root, test))
-    if held and _subfolders(root / held[0]):  # otherwise "test" or "train" is just the name of a class
+        return from_listings(root, name, listing(root, train), None if test is None else listing(root, test))
+    if held and subfolders(root / held[0]):  # otherwise "test" or "train" is just the name of a class
         raise ValueError(f"{root} has {held[0]}/ but no train/. It holds: {', '.join(folders.values())}.")
-    return from_listings(root, name, _list(root, ""), None)
+    return from_listings(root, name, listing(root, ""), None)
 
 
 def from_listings(root: Path, name: str, train: Listing, test: Listing | None) -> Data:
     listings = [train] if test is None else [train, test]
-    paths = [path for listing in listings for members in listing.values() for path in members]
+    paths = [path for part in listings for members in part.values() for path in members]
     facts, unreadable = audit(root, paths)
     if unreadable:
         warnings.warn(f"{name}: left out {len(unreadable)} unreadable files:\n{some(unreadable)}", stacklevel=4)
-    found = sorted({label for listing in listings for label in listing})
+    found = sorted({label for part in listings for label in part})
     numbers = {label: number for number, label in enumerate(found)}
-    labels = np.concatenate([np.full(len(v), numbers[k]) for listing in listings for k, v in listing.items()])
+    labels = np.concatenate([np.full(len(v), numbers[k]) for part in listings for k, v in part.items()])
     readable = facts["channels"] > 0
     in_train = np.arange(len(paths)) < sum(map(len, train.values()))
     if missing := [found[i] for i in np.setdiff1d(labels, labels[readable & in_train])]:
@@ -60,36 +59,36 @@ def some(lines: list[str], most: int = 20) -> str:
     return "\n".join(f"  {line}" for line in lines[:most] + more)
 
 
-def _wanted(name: str) -> bool:
+def wanted(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in CLUTTER and not name.lower().endswith(NOT_IMAGES)
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
-        return sorted(Path(entry.path) for entry in entries if entry.is_dir() and _wanted(entry.name))
+        return sorted(Path(entry.path) for entry in entries if entry.is_dir() and wanted(entry.name))
 
 
-def _unwrap(root: Path) -> Path:
+def unwrap(root: Path) -> Path:
     """Step into the lone folder that zipping or unzipping puts around a data set."""
-    while len(inside := _subfolders(root)) == 1 and _subfolders(inside[0]):
+    while len(inside := subfolders(root)) == 1 and subfolders(inside[0]):
         root = inside[0]
     return root
 
 
-def _list(root: Path, part: str) -> Listing:
-    listing: Listing = {}
-    for folder in _subfolders(root / part):
+def listing(root: Path, part: str) -> Listing:
+    found: Listing = {}
+    for folder in subfolders(root / part):
         members = []
         for parent, folders, names in os.walk(folder, followlinks=True):
-            folders[:] = filter(_wanted, folders)
+            folders[:] = filter(wanted, folders)
             prefix = Path(parent).relative_to(root).as_posix()
-            members += [f"{prefix}/{name}" for name in names if _wanted(name)]
+            members += [f"{prefix}/{name}" for name in names if wanted(name)]
         if members:
-            listing.setdefault(unicodedata.normalize("NFC", folder.name), []).extend(sorted(members))
+            found.setdefault(unicodedata.normalize("NFC", folder.name), []).extend(sorted(members))
         elif part.lower() not in HELD:
             warnings.warn(f"{folder.relative_to(root)}/ has no images, so it is not a class.", stacklevel=4)
-    if not listing:
+    if not found:
         raise ValueError(f"{root / part} has no class folders with images. Put each class's images in its own folder.")
-    if loose := sorted(path.name for path in (root / part).iterdir() if path.is_file() and _wanted(path.name)):
+    if loose := sorted(path.name for path in (root / part).iterdir() if path.is_file() and wanted(path.name)):
         warnings.warn(f"Left out {len(loose)} files that are in no class folder:\n{some(loose)}", stacklevel=4)
-    return listing
+    return found

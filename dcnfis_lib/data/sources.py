@@ -10,10 +10,10 @@ import numpy as np
 from filelock import FileLock
 
 from .. import files
-from . import archives, arrays, folders
+from . import archives, arrays, folders, imagenet
 from .dataset import Data
 
-SAMPLE = "fashion-sample"
+SAMPLE, IMAGENETTE = "fashion-sample", "imagenette"
 FASHION = ["T-shirt/Top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
 
 
@@ -35,7 +35,7 @@ STANDARD = {
 def load_data(source: str | os.PathLike[str] = SAMPLE) -> Data:
     """Load a data set by name, or from a folder, a .zip of one, or an .npz. See docs/data.md."""
     path = Path(source).expanduser()
-    names = {_letters(name): name for name in [SAMPLE, *STANDARD]}
+    names = {_letters(name): name for name in [SAMPLE, *STANDARD, IMAGENETTE]}
     if not path.exists():
         if isinstance(source, str) and len(path.parts) == 1 and _letters(source) in names:
             return load_named(names[_letters(source)])
@@ -59,8 +59,10 @@ def load_named(name: str) -> Data:
     if (copy := next((path for path in copies if path.exists()), None)) is None:
         return _download(name, folder)
     data = _load_path(copy)
+    if name == IMAGENETTE:
+        return data
     sizes = len(data.train), len(data.test), len(data.classes), data.channels
-    if sizes != STANDARD[name].sizes or (data.name in STANDARD and data.name != name and data.name != copy.stem):
+    if sizes != STANDARD[name].sizes or (data.name in STANDARD and data.name != name):
         raise ValueError(f"{copy} is not the complete {name}. It holds {data}.")
     return _named(data, name)
 
@@ -86,7 +88,7 @@ def _load_directory(folder: Path, name: str) -> Data:
     for standard, unpacked in ("cifar10", "cifar-10-batches-py"), ("cifar100", "cifar-100-python"):
         if folder.name == unpacked:
             return _from_torchvision(standard, folder.parent, download=False)
-    return folders.load_folder(folder, name)
+    return imagenet.load_folder(folder, name)
 
 
 def _download(name: str, folder: Path) -> Data:
@@ -104,6 +106,9 @@ def _download(name: str, folder: Path) -> Data:
 def _from_torchvision(name: str, root: Path, download: bool) -> Data:
     import torchvision
 
+    if name == IMAGENETTE:
+        torchvision.datasets.Imagenette(root, size="320px", download=download)
+        return imagenet.load_folder(root / "imagenette2-320", name)
     source = getattr(torchvision.datasets, STANDARD[name].torchvision)
     parts = [source(root, train=train, download=download) for train in (True, False)]
     train, test = ((np.asarray(part.data), np.asarray(part.targets)) for part in parts)

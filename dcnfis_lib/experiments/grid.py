@@ -24,8 +24,12 @@ def plan(runs: Sequence[Run]) -> pd.DataFrame:
         if not run.finished:
             if (kind := (data.digest, replace(settings, seed=0, head="fuzzy"))) not in rates:
                 rates[kind] = costs.images_per_second(data, settings, run.device)
-            seconds = costs.run_seconds(rates[kind], settings.epochs, len(data.train), len(data.test))
-        rows.append([data.name, settings.backbone, settings.epochs, 1, int(run.finished), seconds])
+                if settings.frozen:  # the first such run computes the features for all
+                    base_rate = costs.images_per_second(data, replace(settings, frozen=False), run.device)
+                    seconds = costs.feature_seconds(base_rate, len(data.train), len(data.test))
+            seconds += costs.run_seconds(rates[kind], settings.epochs, len(data.train), len(data.test))
+        backbone = f"{'frozen ' * settings.frozen}{settings.backbone}"
+        rows.append([data.name, backbone, settings.epochs, 1, int(run.finished), seconds])
     table = pd.DataFrame(rows, columns=["data", "backbone", "epochs", "runs", "finished", "time left"])
     table = table.groupby(["data", "backbone", "epochs"], sort=False).sum()
     left, seconds = len(runs) - table["finished"].sum(), table["time left"].sum()

@@ -1,10 +1,12 @@
 """The cells of Table I, and the settings that train them under each profile."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from .. import checks
 from ..data.sources import SAMPLE
+from ..training.loop import NUMERICS
+from ..training.records import Record
 from ..training.settings import Settings
 
 PROFILES = ("demo", "short", "paper")
@@ -52,6 +54,15 @@ def settings(profile: str, data: str, backbone: str, epochs: int | None = None, 
     checks.one_of(f"backbone for {data}", backbone, [cell[1] for cell in TABLE_I if cell[0] == data])
     recipe = _paper(data, backbone) if profile == "paper" else Settings(backbone=backbone, **_SHORT[data, backbone])
     return replace(recipe, epochs=recipe.epochs if epochs is None else epochs, **changes)
+
+
+def nearest(record: Record, profiles: dict[str, Settings]) -> str:
+    """The profile that a run is closest to, and every departure from it, so that unlike runs are never averaged."""
+    actual, labels = asdict(record.settings), []
+    for profile, expected in profiles.items():
+        wanted = asdict(replace(expected, seed=actual["seed"], head=actual["head"], precision="fp32"))
+        labels.append([profile, *(f"{key}={value}" for key, value in actual.items() if value != wanted[key])])
+    return ", ".join(min(labels, key=len) + ([f"numerics={record.numerics}"] if record.numerics != NUMERICS else []))
 
 
 def _paper(data: str, backbone: str) -> Settings:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .. import files
+from ..data import imagenet
 from ..data.sources import STANDARD
 from ..training.records import Record
 
@@ -26,8 +27,9 @@ def publish(runs: Sequence[Path] = ()) -> list[Path]:
     """
     found = [Record.read(Path(run) / "record.json") for run in runs]
     if not runs:
+        ours = [*STANDARD, imagenet.NAME]
         everything = map(Record.read, sorted(files.runs_folder().glob("*/record.json")))
-        found = [record for record in everything if record.data["name"].removesuffix("-validation") in STANDARD]
+        found = [record for record in everything if record.data["name"].removesuffix("-validation") in ours]
     targets = {
         folder() / ("tuning" if record.data["name"].endswith("-validation") else "") / f"{record.name}.json": record
         for record in found

@@ -45,3 +45,8 @@ def compare(dense: pd.Series, fuzzy: pd.Series, margin: float) -> Comparison:
     return Comparison(
         len(gaps), gaps.mean(), low, high, welch(a.mean(), a.std(), b.mean(), b.std(), len(gaps)), verdict
     )
+
+
+def spread(values: pd.Series) -> str:
+    """Mean ± standard deviation (count)."""
+    return f"{values.mean():.2f}{f' ± {values.std():.2f}' if len(values) > 1 else ''} ({len(values)})"

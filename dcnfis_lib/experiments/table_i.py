@@ -7,7 +7,6 @@ import pandas as pd
 
 from ..data.sources import SAMPLE, STANDARD
 from ..models.network import HEADS
-from ..training.loop import NUMERICS
 from ..training.progress import duration
 from ..training.records import Record
 from . import costs, protocols, published, statistics
@@ -16,17 +15,12 @@ GROUP = ["data", "backbone", "source", "protocol"]
 
 
 def protocol(record: Record) -> str:
-    """The nearest profile and every departure from it, so that unlike runs are never averaged together."""
-    actual, name, labels = asdict(record.settings), record.data["name"], []
-    for profile in ("demo", "paper") if name == SAMPLE else ("short", "paper"):
-        expected = protocols.settings(profile, name, record.settings.backbone, precision="fp32")
-        wanted = asdict(expected) | {"seed": actual["seed"], "head": actual["head"]}
-        changed = [key for key in actual if actual[key] != wanted[key]]
-        labels.append([profile, *(f"{key}={actual[key]}" for key in changed)])
-    other = [f"numerics={record.numerics}"] if record.numerics != NUMERICS else []
+    name, backbone = record.data["name"], record.settings.backbone
+    profiles = ["demo" if name == SAMPLE else "short", "paper"]
+    label = protocols.nearest(record, {profile: protocols.settings(profile, name, backbone) for profile in profiles})
     if name in STANDARD and record.data["digest"] != STANDARD[name].digest:
-        other.append(f"data={record.data['digest'][:6]}")
-    return ", ".join(min(labels, key=len) + other)
+        return f"{label}, data={record.data['digest'][:6]}"
+    return label
 
 
 def runs(source: str, records: Iterable[Record]) -> pd.DataFrame:
@@ -51,7 +45,7 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
     ]
     for key, group in table.groupby(GROUP, sort=False):
         cells = {
-            f"{head}, {epoch} epoch": _spread(seeds[epoch])
+            f"{head}, {epoch} epoch": statistics.spread(seeds[epoch])
             for head, seeds in group.groupby("head")
             for epoch in ("last", "best")
         }
@@ -86,10 +80,6 @@ def not_run(table: pd.DataFrame) -> pd.DataFrame:
             rows.append([data, backbone, *times, options])
     columns = ["data", "backbone", "one short run", "one paper run", "parameters"]
     return pd.DataFrame(rows, columns=columns).set_index(["data", "backbone"])
-
-
-def _spread(values: pd.Series) -> str:
-    return f"{values.mean():.2f}{f' ± {values.std():.2f}' if len(values) > 1 else ''} ({len(values)})"
 
 
 def _in_order(table: pd.DataFrame) -> pd.DataFrame:

@@ -14,7 +14,7 @@ def medoids(features: Tensor | ArrayLike, clusters: Tensor | ArrayLike) -> dict[
     Exact: every pair is measured, in float64, a block at a time. Among equals, the first row wins. A cluster
     with no row has no entry.
     """
-    points = features.detach().cpu() if isinstance(features, Tensor) else torch.from_numpy(np.array(features))
+    points = features.detach() if isinstance(features, Tensor) else torch.from_numpy(np.array(features))
     groups = clusters.cpu().numpy() if isinstance(clusters, Tensor) else np.asarray(clusters)
     if points.ndim != 2 or groups.shape != (len(points),):
         raise ValueError(
@@ -25,12 +25,13 @@ def medoids(features: Tensor | ArrayLike, clusters: Tensor | ArrayLike) -> dict[
     found = {}
     for cluster in np.unique(groups).tolist():
         rows = np.flatnonzero(groups == cluster)
-        found[cluster] = int(rows[_medoid(points[rows].double())])
+        found[cluster] = int(rows[medoid(points[rows])])
     return found
 
 
-def _medoid(points: Tensor) -> int:
-    """Takes over `points`."""
+def medoid(points: Tensor) -> int:
+    """The medoid of one cluster."""
+    points = points.to(points.device if points.is_cuda else "cpu").to(torch.float64, copy=True)  # MPS has no float64
     points -= points.mean(dim=0)  # distances are unchanged, and the products below cancel less
     squares = torch.einsum("nd,nd->n", points, points)
     sums = torch.zeros_like(squares)
@@ -43,8 +44,8 @@ def _medoid(points: Tensor) -> int:
             if j > i:
                 sums[b] += block.sum(dim=0)
     # The products can misjudge a near-zero distance by about 1e-8 of the norms, so close calls are measured directly.
-    close = (sums <= sums.min() * (1 + 1e-6)).nonzero().flatten().numpy()
-    close = np.sort(close[np.unique(points[close].numpy(), axis=0, return_index=True)[1]])
+    close = (sums <= sums.min() * (1 + 1e-6)).nonzero().flatten().cpu().numpy()
+    close = np.sort(close[np.unique(points[close].cpu().numpy(), axis=0, return_index=True)[1]])
     exact = np.array(
         [sum((part - points[row]).norm(dim=1).sum().item() for part in points.split(BLOCK)) for row in close]
     )

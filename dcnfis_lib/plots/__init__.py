@@ -3,7 +3,7 @@
 Figures are made without pyplot: they hold no global state, and each shows itself once as a cell's last value.
 """
 
-from .charts import confusion, curves, memberships, scaling
+from .charts import confusion, curves, memberships, scaling, schedules
 from .comparisons import intervals, learning, seeds
 from .diagrams import architecture, relu_rules
 from .images import panels, photos
@@ -19,5 +19,6 @@ __all__ = [
     "photos",
     "relu_rules",
     "scaling",
+    "schedules",
     "seeds",
 ]

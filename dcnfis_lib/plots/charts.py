@@ -7,24 +7,38 @@ import pandas as pd
 from matplotlib.ticker import NullFormatter
 from torch import Tensor
 
+from ..training.recipe import Recipe
 from ..training.records import Record
-from .style import COLOURS, Picture, styled
+from .style import COLOURS, HEAD_STYLES, Picture, styled
 
 
 @styled
-def curves(records: Mapping[str, Record], title: str = "") -> Picture:
-    """Loss and accuracy by epoch: solid on the held-out split, dashed while training."""
-    figure = Picture(8, 3, title)
-    for axes, metric, scale, label in zip(
-        figure.subplots(1, 2), ("loss", "accuracy"), (1, 100), ("loss", "accuracy (%)"), strict=True
-    ):
-        for number, (name, record) in enumerate(records.items()):
-            history, colour = pd.DataFrame(record.history), COLOURS[number % len(COLOURS)]
-            axes.plot(history.epoch, scale * history[f"test_{metric}"], color=colour, label=f"{name}, held out")
-            axes.plot(history.epoch, scale * history[f"train_{metric}"], "--", color=colour, label=f"{name}, training")
+def curves(records: Sequence[Record], title: str = "", top5: bool = False) -> Picture:
+    """Loss and accuracy by epoch, coloured by head: solid on the held-out split, dashed while training."""
+    metrics = {"loss": (1, "loss"), "accuracy": (100, "accuracy (%)")} | ({"top5": (100, "top-5 (%)")} if top5 else {})
+    figure = Picture(3.6 * len(metrics), 3.2, title)
+    for axes, (metric, (scale, label)) in zip(figure.subplots(1, len(metrics)), metrics.items(), strict=True):
+        for record in records:
+            history, head = pd.DataFrame(record.history), record.settings.head
+            style = {"color": HEAD_STYLES[head][0], "marker": "." if len(history) < 10 else "", "linewidth": 1.2}
+            axes.plot(history.epoch, scale * history[f"test_{metric}"], label=f"{head}, held out", **style)
+            axes.plot(history.epoch, scale * history[f"train_{metric}"], "--", label=f"{head}, training", **style)
         axes.set(xlabel="epoch", ylabel=label)
         axes.locator_params(axis="x", integer=True)
-    axes.legend()
+    figure.shared_legend()
+    return figure
+
+
+@styled
+def schedules(recipes: Mapping[str, Recipe], title: str = "") -> Picture:
+    """The learning rate through each recipe's epochs."""
+    figure = Picture(4 * len(recipes), 2.6, title)
+    for axes, (name, recipe) in zip(figure.subplots(1, len(recipes), squeeze=False)[0], recipes.items(), strict=True):
+        progress = np.arange(2000) / 2000
+        axes.semilogy(progress * recipe.epochs, [recipe.rate(share) for share in progress])
+        axes.yaxis.set_major_formatter("{x:.0e}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.set(title=name, xlabel="epoch", ylabel="learning rate")
     return figure
 
 

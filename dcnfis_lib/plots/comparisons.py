@@ -4,9 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .style import BLUE, GREY, ORANGE, Picture, styled
-
-HEAD_STYLES = {"dense": (ORANGE, "s"), "fuzzy": (BLUE, "o")}
+from .style import BLUE, GREY, HEAD_STYLES, Picture, styled
 
 
 @styled
@@ -27,12 +25,12 @@ def seeds(runs: pd.DataFrame, published: pd.DataFrame) -> Picture:
                 axes.plot(x, values, marker, color=colour, markersize=4, label=f"{head}, one seed")
             if cell in published.index:
                 mean, std = published.loc[cell, [head, f"{head}_std"]]
-                style = {"color": colour, "markerfacecolor": "white", "capsize": 3}
+                style: dict = {"color": colour, "markerfacecolor": "white", "capsize": 3}
                 axes.errorbar(-1 + side, mean, std, fmt=marker, label=f"{head}, published mean ± SD", **style)
         first = -1 if cell in published.index else 0
         axes.set_xticks(range(first, len(groups)), ["published"] * -first + names, fontsize=7.5)
         axes.set_xlim(first - 0.5, len(groups) - 0.5)
-    _legend(figure)
+    figure.shared_legend()
     return figure
 
 
@@ -47,7 +45,7 @@ def learning(runs: pd.DataFrame, published: pd.DataFrame, title: str) -> Picture
             axes.axhline(published.fuzzy[cell], color=GREY, linestyle=":", label="published, fuzzy")
         axes.set_xlabel("epoch")
         axes.locator_params(axis="x", integer=True)
-    _legend(figure)
+    figure.shared_legend()
     return figure
 
 
@@ -64,7 +62,7 @@ def intervals(verdicts: pd.DataFrame, margin: float) -> Picture:
     names = [f"{', '.join(key)} (n={pairs})" for key, pairs in verdicts.pairs.items()]
     axes.set_yticks(places, names)
     axes.set(xlabel="fuzzy less dense, in points of test accuracy", ylim=(len(verdicts) - 0.5, -0.5))
-    _legend(figure)
+    figure.shared_legend()
     return figure
 
 
@@ -77,9 +75,3 @@ def _cells(runs: pd.DataFrame, title: str) -> tuple[Picture, list[tuple[Axes, tu
         axes = figure.add_subplot(rows, columns, place + 1, title=f"{cell[1]} on {cell[0]}", ylabel="accuracy (%)")
         cells.append((axes, cell, table))
     return figure, cells
-
-
-def _legend(figure: Picture) -> None:
-    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
-    if handles := {label: handle for pair in pairs for handle, label in pair}:
-        figure.legend(handles.values(), handles, loc="outside lower center", ncols=4)

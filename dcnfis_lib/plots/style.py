@@ -23,6 +23,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
     "#666666",
 )
 COLOURS = [BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY]
+HEAD_STYLES = {"dense": (ORANGE, "s"), "fuzzy": (BLUE, "o")}  # colour, marker
 SIGNED = LinearSegmentedColormap.from_list("signed", ["#FFE945", "#8A7A1E", "#101010", "#1F6FB5", "#9FE0FF"])
 STYLE = {
     "text.parse_math": False,  # class names are text, whatever dollar signs they hold
@@ -43,6 +44,12 @@ class Picture(Figure):
         super().__init__((width, height), dpi=110, layout="constrained")
         if title:
             self.suptitle(title)
+
+    def shared_legend(self) -> None:
+        """One legend below all the axes, with each label once."""
+        pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in self.axes)
+        if handles := {label: handle for pair in pairs for handle, label in pair}:
+            self.legend(handles.values(), handles, loc="outside lower center", ncols=4)
 
     def keep(self, name: str) -> "Picture":
         """Also write this to runs/figures/, from where `publish` copies it to figures/."""

@@ -57,13 +57,16 @@ class Features:
                 with files.atomically(_with_gaps(path) if chunk.isnan().any() else path) as scratch:
                     np.save(scratch, chunk.numpy())
 
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        """NaN for an image that could not be read."""
+        if self.resident is not None:
+            return self.resident[rows.to(self.device)]
+        stored = np.stack([self.chunks[row // CHUNK][row % CHUNK] for row in rows.tolist()])
+        return torch.from_numpy(stored).to(self.device)
+
     def batches(self, plan: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         for rows in plan:
-            if self.resident is None:
-                stored = np.stack([self.chunks[row // CHUNK][row % CHUNK] for row in rows.tolist()])
-                features = torch.from_numpy(stored).to(self.device)
-            else:
-                features = self.resident[rows.to(self.device)]
+            features = self[rows]
             gaps = features[:, 0].isnan()
             yield features.masked_fill(gaps[:, None], 0), self.labels[rows.to(self.device)].masked_fill(gaps, SKIP)
 

@@ -82,15 +82,16 @@ class Trainer:
         recipe, world, rank = self.recipe, self.fabric.world_size, self.fabric.global_rank
         seeds = np.random.SeedSequence([recipe.seed, epoch]).generate_state(1 + world).tolist()
         random = torch.Generator().manual_seed(seeds[0])
-        plan = _plan(feed.rows[torch.randperm(len(feed.rows), generator=random)], recipe.batch_size, world)
-        batches = feed.source.batches([rows[rank::world] for rows in plan])
+        plan = _plan(feed.rows[torch.randperm(len(feed.rows), generator=random)], recipe.batch_size)
+        batches = feed.source.batches([_share(rows, rank, world) for rows in plan])
         title = f"epoch {epoch + 1}/{recipe.epochs}"
         totals = torch.zeros(4, device=self.fabric.device)
         self.model.train()
         with seeded(seeds[1 + rank], self.fabric.device):  # for a backbone's dropout
             for step, (inputs, labels) in enumerate(progress.bar(batches, title, len(plan), self.verbose)):
-                draws = torch.rand(len(plan[step]), DRAWS, generator=random)[rank::world]
-                logits, penalty = self.model(recipe.augment(inputs, draws), labels)
+                draws = torch.rand(len(plan[step]), DRAWS, generator=random)
+                labels[len(draws[rank::world]) :] = SKIP  # stand-ins count for nothing
+                logits, penalty = self.model(recipe.augment(inputs, _share(draws, rank, world)), labels)
                 loss = F.cross_entropy(logits, labels, reduction="sum", label_smoothing=recipe.label_smoothing)
                 loss = loss + (penalty * (labels != SKIP)).sum()
                 self.learner.zero_grad()
@@ -166,14 +167,18 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = before
 
 
-def _plan(rows: Tensor, batch_size: int, world: int) -> list[Tensor]:
-    """Batches of rows. A last batch too small for batch norm, in any process, joins the one before it."""
-    if min(batch_size, len(rows)) < 2 * world:
-        raise ValueError(f"Each of {world} processes needs two images of every batch; raise batch_size.")
+def _plan(rows: Tensor, batch_size: int) -> list[Tensor]:
+    """Batches of rows. Batch norm needs two images, so a lone last one joins the batch before it."""
     plan = list(rows.split(batch_size))
-    if len(plan[-1]) < 2 * world:
+    if len(plan[-1]) == 1:
         plan[-2:] = [torch.cat(plan[-2:])]
     return plan
+
+
+def _share(batch: Tensor, rank: int, world: int) -> Tensor:
+    """One process's part of a batch, made up to two with stand-ins where the batch is too small to go round."""
+    own = batch[rank::world]
+    return own if len(own) >= 2 else torch.cat([own, batch])[:2]
 
 
 def _tally(loss: Tensor, logits: Tensor, labels: Tensor) -> Tensor:

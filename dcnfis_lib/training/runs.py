@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import cached_property
 
 import safetensors.torch
 import torch
@@ -37,7 +36,7 @@ class Run:
         self.format = settings.format(data)
         if settings.frozen and not settings.pretrained and base is None:
             raise ValueError("frozen=True would freeze random weights. Use a pretrained backbone.")
-        self.start = weights_digest(self._untrained.features) if settings.pretrained or base is not None else None
+        self.start = weights_digest(self._untrained().features) if settings.pretrained or base is not None else None
         # Only what differs from the defaults counts, so that a new option leaves finished runs their names.
         chosen = dict(asdict(self.settings).items() - asdict(Settings()).items())
         identity = files.fingerprint([chosen, data.digest, self.start, NUMERICS])
@@ -54,7 +53,6 @@ class Run:
             f"seed {settings.seed}, {settings.precision} on {self.device.type}"
         )
 
-    @cached_property
     def _untrained(self) -> Network:
         network = self.settings.network(self.data)
         if self.base is not None:
@@ -108,8 +106,7 @@ class Run:
         data, settings = self.data, self.settings
         fabric = hardware.launch(self.device, settings.precision)
         environment = records.environment(fabric.device, fabric.world_size)
-        network = self._untrained
-        del self._untrained  # it is about to change, and an interrupted run must start from a fresh one
+        network = self._untrained()
         if self.base is None:
             settings.calibrate(network.features, data)
         sources = [
@@ -123,7 +120,10 @@ class Run:
         learner = Learner(nn.Identity() if settings.frozen else network.features, network.head)
         trainer, checkpoint = Trainer(learner, settings, fabric, verbose), self.folder / "checkpoint.pt"
         environments = trainer.fit(train, test, checkpoint, environment)
-        if skipped := sorted(sources[0].skipped | sources[1].skipped):
+        everyones = [sources[0].skipped | sources[1].skipped] * fabric.world_size
+        if fabric.world_size > 1:
+            torch.distributed.all_gather_object(everyones, everyones[0])
+        if skipped := sorted(set().union(*everyones)):
             warnings.warn(f"Skipped {len(skipped)} images that became unreadable:\n{some(skipped)}", stacklevel=4)
         if not fabric.is_global_zero:
             return

@@ -1,0 +1,103 @@
+"""What ImageNet asks of the library: a very large tree, and a frozen base whose features are computed once."""
+
+import io
+import multiprocessing
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+import dcnfis_lib as dc
+from dcnfis_lib.data.arrays import from_arrays
+from dcnfis_lib.data.batches import Images
+from dcnfis_lib.data.imagenet import SIZES
+from dcnfis_lib.experiments import imagenet
+from dcnfis_lib.training import hardware
+from dcnfis_lib.training.features import Features
+from dcnfis_lib.training.loop import Feed, Learner, Trainer
+
+from .measuring import alone, peak_megabytes, seconds, verdict
+
+COUNTS = 4_000, 40_000
+
+
+def tree(device: torch.device) -> Iterator[str]:
+    results = []
+    for count in COUNTS:
+        with tempfile.TemporaryDirectory() as root:
+            _generate(Path(root), count)
+            first, later = alone(_start, root), alone(_start, root)
+        results.append([first[0], later[0], max(first[1], later[1]), max(first[2], later[2])])
+    small, large = np.array(results)
+    results.append(large + (large - small) * (SIZES[0] - COUNTS[1]) / (COUNTS[1] - COUNTS[0]))
+    for name, (first_start, later_start, main, worker) in zip([*COUNTS, SIZES[0]], results, strict=True):
+        starts = f"first batch after {first_start:,.0f} s, or {later_start:,.1f} s once audited"
+        kind = "extrapolated" if name == SIZES[0] else "measured"
+        yield f"{name:,} files ({kind}): {starts}; peak {main:,.0f} MB, and {worker:,.0f} MB in a worker"
+
+
+def _generate(root: Path, count: int) -> None:
+    """100 classes of 500x375 JPEGs, the commonest size in ILSVRC. They are links to one file, to spare the disk."""
+    noise = np.random.default_rng(0).integers(0, 256, (125, 166, 3), dtype=np.uint8)
+    Image.fromarray(noise).resize((500, 375)).save(jpeg := io.BytesIO(), "JPEG", quality=85)
+    for number in range(count):
+        folder = root / ("val" if number < 100 else "train") / f"class{number % 100:04}"
+        folder.mkdir(parents=True, exist_ok=True)
+        if number % 1000 == 0:
+            (original := folder / f"n00000000_{number}.JPEG").write_bytes(jpeg.getvalue())
+        else:
+            (folder / f"n00000000_{number}.JPEG").hardlink_to(original)
+
+
+def _start(root: str) -> tuple[float, float, float]:
+    """Seconds to the first batch, and peak megabytes here and in a worker after 20 batches at 299x299."""
+    import timm  # noqa: F401  (a fixed cost, kept out of the timing)
+
+    warnings.simplefilter("ignore")  # every image is a duplicate
+    start, data = time.perf_counter(), dc.load_data(root)
+    source = Images(data.train, imagenet.settings("paper", imagenet.END_TO_END).format(data), torch.device("cpu"))
+    batches = source.batches(torch.from_numpy(data.train.order).split(64))
+    next(batches)
+    elapsed = time.perf_counter() - start
+    for _ in range(20):
+        next(batches)
+    return elapsed, peak_megabytes(), max(peak_megabytes(worker.pid) for worker in multiprocessing.active_children())
+
+
+def cache(device: torch.device) -> Iterator[str]:
+    """Xception and both heads at their true sizes. The images are 128x128, which flatters recomputing."""
+    pair = np.random.default_rng(0).integers(0, 256, (1000, 32, 32, 3), dtype=np.uint8), np.arange(1000)
+    data = from_arrays("noise", pair, pair)
+    settings = imagenet.settings("paper", imagenet.FINE_TUNING, pretrained=False, size=128)
+    split, format = data.train.take(slice(128)), settings.format(data)
+    networks = [replace(settings, head=head).network(data) for head in ("dense", "fuzzy")]
+
+    def both_heads(cached: bool) -> None:
+        for network in networks:  # one seed, hence one base
+            source = Features(network.features, split, format, device) if cached else Images(split, format, device)
+            base = nn.Identity() if cached else _Frozen(network.features.to(device))
+            trainer = Trainer(Learner(base, network.head), settings, hardware.alone(device, "fp32"))
+            for epoch in range(10):
+                trainer.train_epoch(Feed(source, torch.arange(len(split))), epoch)
+
+    hardware.alone(device, "fp32")  # imports Fabric outside the timings
+    slow, quick = seconds(lambda: both_heads(cached=False)), seconds(lambda: both_heads(cached=True))
+    times = f"{quick:.1f} s with the cache (filling it included), {slow:.0f} s recomputing"
+    yield f"ten epochs of both heads: {times}: {slow / quick:.1f} times (target 10: {verdict(slow >= 10 * quick)})"
+
+
+class _Frozen(nn.Module):
+    def __init__(self, base: nn.Module) -> None:
+        super().__init__()
+        self.base = base
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Tensor:
+        return self.base.eval()(images)

@@ -29,7 +29,7 @@ def step(device: torch.device) -> Iterator[str]:
 
 
 def throughput(device: torch.device) -> Iterator[str]:
-    for backbone, images in ("lenet", 64 * BATCH), ("resnet29", (2 if device.type == "cpu" else 64) * BATCH):
+    for backbone, images in ("lenet", 64 * BATCH), ("resnet29", (4 if device.type == "cpu" else 64) * BATCH):
         rates = [[alone(_rate, loop, backbone, images, device) for loop in (_ours, _plain)] for _ in range(3)]
         ours, plain = (statistics.median(column) for column in zip(*rates, strict=True))
         speeds = f"{ours:,.0f} images/s, plain loop {plain:,.0f}"

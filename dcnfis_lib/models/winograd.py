@@ -25,13 +25,12 @@ def winograd(x: Tensor, weight: Tensor) -> Tensor:
     """conv2d(x, weight, padding=1), for an input that `pays`."""
     batch, channels, side, _ = x.shape
     to_points, kernel_to_points, from_points = (torch.from_numpy(matrix) for matrix in _transforms(side))
-    n, tiles = TILES[side] + 2, side // TILES[side]
+    lines, groups = len(to_points), len(kernel_to_points)  # a group is one point in one row of tiles
     v = to_points @ x.permute(2, 3, 0, 1).reshape(side, -1)  # down the columns
-    v = to_points.expand(n * tiles, -1, -1) @ v.view(n * tiles, side, -1)  # along the rows
-    v = v.view(n, tiles, n, -1).transpose(1, 2).reshape(n * n, -1, channels)  # [points, tiles * batch, in]
-    u = (kernel_to_points @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(n * n, channels, -1)  # [points, in, out]
-    y = (v @ u).view(n, n, tiles, -1).transpose(1, 2).reshape(n * tiles, n * tiles, -1)
-    y = from_points @ (from_points.expand(n * tiles, -1, -1) @ y).view(n * tiles, -1)
+    v = to_points.expand(lines, -1, -1) @ v.view(lines, side, -1)  # along the rows
+    u = kernel_to_points @ weight.permute(2, 3, 1, 0).reshape(9, -1)
+    y = v.view(groups, -1, channels) @ u.view(groups, channels, -1)  # [groups, tiles in a row * batch, out]
+    y = from_points @ (from_points.expand(lines, -1, -1) @ y.view(lines, lines, -1)).view(lines, -1)
     return y.view(side, side, batch, -1).permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
 
 
@@ -48,5 +47,6 @@ def _transforms(side: int) -> list[np.ndarray]:
     for t in range(tiles):
         to_points[:, t, t * tile : t * tile + n] = np.linalg.inv(evaluate(n)).T
         from_points[t * tile : (t + 1) * tile, :, t] = evaluate(tile).T
-    matrices = to_points[..., 1:-1].reshape(-1, side), np.kron(evaluate(3), evaluate(3)), from_points.reshape(side, -1)
+    kernel_to_points = np.kron(evaluate(3).repeat(tiles, axis=0), evaluate(3))  # repeating spares a transposition
+    matrices = to_points[..., 1:-1].reshape(-1, side), kernel_to_points, from_points.reshape(side, -1)
     return [np.ascontiguousarray(matrix, dtype=np.float32) for matrix in matrices]

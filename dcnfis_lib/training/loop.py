@@ -6,7 +6,7 @@ its share. So a resumed run equals an unbroken one, and several processes see wh
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -91,7 +91,8 @@ class Trainer:
             for step, (inputs, labels) in enumerate(progress.bar(batches, title, len(plan), self.verbose)):
                 draws = torch.rand(len(plan[step]), DRAWS, generator=random)
                 labels[len(draws[rank::world]) :] = SKIP  # stand-ins count for nothing
-                logits, penalty = self.model(recipe.augment(inputs, _share(draws, rank, world)), labels)
+                with _fresh_statistics(self.learner) if epoch == step == 0 else nullcontext():
+                    logits, penalty = self.model(recipe.augment(inputs, _share(draws, rank, world)), labels)
                 loss = F.cross_entropy(logits, labels, reduction="sum", label_smoothing=recipe.label_smoothing)
                 loss = loss + (penalty * (labels != SKIP)).sum()
                 self.learner.zero_grad()
@@ -165,6 +166,17 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             yield
         finally:
             torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = before
+
+
+@contextmanager
+def _fresh_statistics(module: nn.Module) -> Iterator[None]:
+    """Start batch norm's running averages from this batch. From 0 and 1, a short run would score at chance."""
+    momenta = {layer: layer.momentum for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)}
+    for layer in momenta:
+        layer.momentum = 1.0
+    yield
+    for layer, momentum in momenta.items():
+        layer.momentum = momentum
 
 
 def _plan(rows: Tensor, batch_size: int) -> list[Tensor]:

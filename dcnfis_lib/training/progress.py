@@ -7,7 +7,7 @@ from typing import TypeVar
 from tqdm import tqdm
 
 T = TypeVar("T")
-MOST_LINES = 20  # where epochs are quick
+MOST_LINES = 10  # where epochs are quick
 
 
 def duration(seconds: float) -> str:

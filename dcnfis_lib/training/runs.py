@@ -54,9 +54,11 @@ class Run:
         )
 
     def _untrained(self) -> Network:
-        network = self.settings.network(self.data)
-        if self.base is not None:
-            network.features.load_state_dict(self.base.state_dict())
+        if self.base is None:
+            return self.settings.network(self.data)
+        # With the plain seed, the head could be the very one that this base was trained to suit.
+        network = replace(self.settings, seed=self.settings.seed ^ 2**31).network(self.data)
+        network.features.load_state_dict(self.base.state_dict())
         return network
 
     @property

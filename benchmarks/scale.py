@@ -68,7 +68,9 @@ def _start(root: str) -> tuple[float, float, float]:
     elapsed = time.perf_counter() - start
     for _ in range(20):
         next(batches)
-    return elapsed, peak_megabytes(), max(peak_megabytes(worker.pid) for worker in multiprocessing.active_children())
+    peaks = peak_megabytes(), max(peak_megabytes(worker.pid) for worker in multiprocessing.active_children())
+    del batches  # stops the workers
+    return elapsed, *peaks
 
 
 def cache(device: torch.device) -> Iterator[str]:

@@ -17,7 +17,7 @@ Target = int | Sequence[int] | Tensor
 # What guided backpropagation passes through unchanged, by the names of autograd's nodes: arithmetic, convolution,
 # pooling, normalisation and reshaping. Anything else is an activation that it has no rule for.
 TRANSPARENT = re.compile(
-    r"(Add|Sub|Rsub|Mul|Div|Neg|Pow|Sum|Mean|Mm|Addmm|Bmm|Mv|Linear|\w*Convolution\w*|\w*Pool\w*|Amax"
+    r"(RuleScores|Add|Sub|Rsub|Mul|Div|Neg|Pow|Sum|Mean|Mm|Addmm|Bmm|Mv|Linear|\w*Convolution\w*|\w*Pool\w*|Amax"
     r"|\w*(Batch|Layer|Group)Norm\w*|\w*Pad\w*|Upsample\w*|(Unsafe)?View|Reshape\w*|Permute|Transpose|T|Expand|Repeat"
     r"|Squeeze|Unsqueeze|Slice|Select|Index\w*|Gather|Split\w*|Unbind|Cat|Stack|Flip|Roll|AsStrided|Alias|Clone|ToCopy)"
     r"Backward\d*"

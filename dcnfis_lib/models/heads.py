@@ -1,5 +1,7 @@
 """The classifiers that sit on a backbone's features: the paper's fuzzy rule base and the dense baseline."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -73,25 +75,51 @@ class FuzzyHead(Head):
         return self._scores(x, linear=False)
 
     def _scores(self, x: Tensor, linear: bool) -> Tensor:
-        if x.shape[-1] != self.mu.shape[1]:
+        if x.shape[1:] != self.mu.shape[1:]:
             raise ValueError(f"This head takes [batch, {self.mu.shape[1]}] features, not {list(x.shape)}.")
         result = torch.promote_types(torch.promote_types(x.dtype, self.mu.dtype), torch.float32)
         dtype = torch.float64 if _matmul_is_rounded(x.device) else result
         # The expansion subtracts large, close numbers. So it never runs in reduced precision, and it measures
         # from the middle of the centres, which leaves x - mu unchanged and the terms small.
         with torch.autocast(x.device.type, enabled=False):
-            mu, beta = self.mu.to(dtype), self.beta.to(dtype)
+            x, mu, beta, weight = (tensor.to(dtype) for tensor in (x, self.mu, self.beta, self.weight))
             origin = mu.detach().mean(dim=0)
-            x, mu = x.to(dtype) - origin, mu - origin
-            slope = beta * mu  # [rules, features]
-            offset = -0.5 * (slope * mu).sum(dim=1)  # [rules]
-            if linear:
-                weight = self.weight.to(dtype)
-                slope, offset = slope + weight, offset + weight @ origin + self.bias
-            return (nn.functional.linear(x, slope, offset) + nn.functional.linear(-0.5 * x * x, beta)).to(result)
+            if not linear:
+                return RuleScores.apply(x - origin, origin, mu, beta, torch.zeros_like(weight)).to(result)
+            return (RuleScores.apply(x - origin, origin, mu, beta, weight) + self.bias).to(result)
 
     def extra_repr(self) -> str:
         return f"n_features={self.mu.shape[1]}, n_classes={self.mu.shape[0]}"
+
+
+class RuleScores(torch.autograd.Function):
+    """omega + Wx, and Eq. 6-7 summed over the batch. `x` is measured from `origin`.
+
+    Autograd would derive the same gradients, with three times as many temporaries of rules x features.
+    """
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, origin: Tensor, mu: Tensor, beta: Tensor, weight: Tensor) -> Tensor:
+        centres = mu - origin
+        slope = torch.addcmul(weight, beta, centres)
+        context.save_for_backward(x, origin, mu, beta, weight, slope)
+        constant = weight @ origin - 0.5 * centres.square_().mul_(beta).sum(dim=1)
+        return torch.addmm(constant, x, slope.T).addmm_(x * x, beta.T, alpha=-0.5)
+
+    @staticmethod
+    def backward(context: Any, g: Tensor) -> tuple[Tensor | None, ...]:  # g: [batch, rules]
+        x, origin, mu, beta, weight, slope = context.saved_tensors
+        times = Tensor.mul_
+        if torch.is_grad_enabled():  # for a second derivative, everything must be traced and nothing overwritten
+            times, slope = Tensor.mul, weight + beta * (mu - origin)
+        with torch.autocast(x.device.type, enabled=False):
+            by_x = g @ slope - x * (g @ beta) if context.needs_input_grad[0] else None  # Eq. 6
+            if not any(context.needs_input_grad[2:]):
+                return by_x, None, None, None, None
+            total, moment, centres = g.sum(dim=0), g.T @ x, mu - origin
+            gap = torch.addcmul(moment, centres, total[:, None], value=-1)  # sum of g (x - mu)
+            by_beta = times(centres, moment + gap).addmm_(g.T, x * x, beta=0.5, alpha=-0.5)  # sum of -g (x - mu)^2 / 2
+            return by_x, None, times(gap, beta), by_beta, moment.addr_(total, origin)
 
 
 def _matmul_is_rounded(device: torch.device) -> bool:

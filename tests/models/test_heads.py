@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dcnfis_lib import FuzzyHead
+from dcnfis_lib.models.heads import RuleScores
 
 
 def random_head(features, rules, centre=0.0):
@@ -57,6 +58,11 @@ def test_accurate_far_from_zero_and_under_autocast(centre, autocast):
     omega.sum().backward()
     expected = (-0.5 * (x[:, None].double() - head.mu.double()) ** 2).sum(0)
     torch.testing.assert_close(head.beta.grad.double(), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_second_derivatives():
+    inputs = [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in [(2, 4), (3, 4), (3, 4), (3, 4)]]
+    assert torch.autograd.gradgradcheck(lambda x, *rules: RuleScores.apply(x, torch.ones(4).double(), *rules), inputs)
 
 
 class Outputs(TorchDispatchMode):

@@ -13,11 +13,16 @@ PACKAGE = Path(__file__).resolve().parent
 
 def checkout() -> Path | None:
     """The repository that this package runs from, or None for an installed copy."""
-    return PACKAGE.parent if (PACKAGE.parent / "environment.yml").exists() else None
+    return PACKAGE.parent if _is_repository(PACKAGE.parent) else None
 
 
 def home() -> Path:
-    return checkout() or Path.cwd()
+    """That repository; for an installed copy, the one that we are working in, or else the working folder."""
+    return checkout() or next(filter(_is_repository, Path.cwd().parents), Path.cwd())
+
+
+def _is_repository(folder: Path) -> bool:
+    return (folder / "environment.yml").exists() and (folder / PACKAGE.name).is_dir()
 
 
 def runs_folder() -> Path:

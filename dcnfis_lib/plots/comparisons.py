@@ -52,7 +52,8 @@ def learning(runs: pd.DataFrame, published: pd.DataFrame, title: str) -> Picture
 @styled
 def intervals(verdicts: pd.DataFrame, margin: float) -> Picture:
     """Each paired difference and its interval, over the band that counts as equivalent."""
-    figure = Picture(8, 1.5 + 0.3 * len(verdicts))
+    verdicts = verdicts[verdicts.pairs > 0]
+    figure = Picture(9.5, 1.8 + 0.3 * len(verdicts))
     axes = figure.subplots()
     axes.axvspan(-margin, margin, color=BLUE, alpha=0.12, label=f"equivalence margin, ±{margin:g} points")
     axes.axvline(0, color=GREY, linewidth=0.8)

@@ -49,7 +49,9 @@ class Picture(Figure):
         """One legend below all the axes, with each label once."""
         pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in self.axes)
         if handles := {label: handle for pair in pairs for handle, label in pair}:
-            self.legend(handles.values(), handles, loc="outside lower center", ncols=4)
+            self.legend(
+                handles.values(), handles, loc="outside lower center", ncols=4 if self.get_figwidth() > 9 else 2
+            )
 
     def keep(self, name: str) -> "Picture":
         """Also write this to runs/figures/, from where `publish` copies it to figures/."""

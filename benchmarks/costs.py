@@ -20,6 +20,6 @@ def run(device: torch.device) -> Iterator[str]:
     for (name, backbone), settings in cells.items():
         classes, channels = STANDARD[name].sizes[2:] if name in STANDARD else (1000, 3)
         side = 28 if channels == 1 else 32
-        pair = np.zeros((classes, side, side, channels), np.uint8), np.arange(classes)
+        pair = np.ones((classes, side, side, channels)), np.arange(classes)
         rate = costs.images_per_second(from_arrays(name, pair, pair), settings, device)
         yield f"{name},{backbone},{rate:.1f},{machine}"

@@ -1,6 +1,7 @@
 """What a model keeps of its training images: each rule's cluster statistics and a thumbnail of its medoid."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 import pandas as pd
@@ -22,11 +23,14 @@ class Gallery:
     @classmethod
     def collect(cls, clusters: pd.DataFrame, train: Split, classes: list[str], format: Format) -> "Gallery":
         rows = clusters["medoid"].dropna().to_dict()
-        scale = min(math.sqrt(MAX_BYTES / (len(rows) * math.prod(format.shape))), 1)
+        scale = min(math.sqrt(MAX_BYTES / (max(len(rows), 1) * math.prod(format.shape))), 1)
         small = Format(format.channels, max(int(format.height * scale), 1), max(int(format.width * scale), 1))
-        thumbnails = {
-            rule: torch.tensor(small.fit(images.read(format.fit(train.image(row))))) for rule, row in rows.items()
-        }
+        thumbnails = {}
+        for rule, row in rows.items():
+            try:
+                thumbnails[rule] = torch.tensor(small.fit(images.read(format.fit(train.image(row)))))
+            except images.UnreadableImage as error:
+                warnings.warn(f"The rule for {classes[rule]} has no thumbnail: {error}", stacklevel=4)
         table = clusters.assign(
             medoid_name=pd.Series({rule: train.names[row] for rule, row in rows.items()}, dtype="string"),
             medoid_class=pd.Series({rule: classes[train.labels[row]] for rule, row in rows.items()}, dtype="string"),
@@ -43,4 +47,6 @@ class Gallery:
         row = self.table.loc[rule]
         if pd.notna(row["same_as"]):
             return f"same rule as {self.table.loc[row['same_as'], 'class']}"
-        return "saved without thumbnails" if row["images"] else "wins no training image"
+        if not row["images"]:
+            return "wins no training image"
+        return "saved without thumbnails" if pd.isna(row["medoid_name"]) else "its image could not be read"

@@ -1,6 +1,7 @@
 """The fitted model: what `fit` and `load` return."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from . import checks, storage
 from .data import images as pictures
 from .data.batches import Images, scoring_batch
 from .data.dataset import Data, Split
+from .data.folders import some
 from .data.images import Format, Picture
 from .explaining import rules
 from .explaining.saliency import Centred, Panel, saliency
@@ -66,16 +68,17 @@ class Model:
         return self._apply(self.network.features, images).to(self.device)
 
     def evaluate(self, data: Data, split: str = "test") -> Evaluation:
-        """Score the held-out split, or "train". Classes are matched by name."""
+        """Score the held-out split, "train", or "all" of an unseen folder. Classes are matched by name."""
         if not isinstance(data, Data):
             raise TypeError(f"evaluate takes what load_data returns, not {type(data).__name__}.")
-        checks.one_of("split", split, ["test", "train"])
-        images = getattr(data, split)
+        checks.one_of("split", split, ["test", "train", "all"])
+        parts = [data.train, data.test] if split == "all" else [getattr(data, split)]
+        labels = np.concatenate([part.labels for part in parts])
         numbers = pd.Index(self.classes).get_indexer(data.classes)
-        if unknown := [data.classes[label] for label in np.unique(images.labels) if numbers[label] < 0]:
+        if unknown := [data.classes[label] for label in np.unique(labels) if numbers[label] < 0]:
             raise ValueError(f"The model was not trained on these classes of {data.name}: {', '.join(unknown)}.")
-        ranked = self._apply(self.network, images, top=min(5, len(self.classes))).numpy()
-        return Evaluation(self.classes, numbers[images.labels], ranked)
+        ranked = np.concatenate([self._apply(self.network, part, top=min(5, len(self.classes))) for part in parts])
+        return Evaluation(self.classes, numbers[labels], ranked)
 
     def predict(self, images: Inputs) -> pd.DataFrame:
         """One row for each image: its name (or place), the label and its probability."""
@@ -137,6 +140,8 @@ class Model:
         head = self._fuzzy_head()
         if isinstance(train := self._gallery, Split):
             features = Features(self.network.features, train, self.format, self.device)
+            if lost := sorted(features.skipped):
+                warnings.warn(f"The rules' clusters lack {len(lost)} unreadable images:\n{some(lost)}", stacklevel=3)
             self._gallery = Gallery.collect(
                 rules.clusters(head, features, train.labels), train, self.classes, self.format
             )

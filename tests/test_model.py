@@ -141,6 +141,7 @@ def test_bad_model_files_say_why(model, tmp_path):
         ({"flip": "false"}, "True or False"),
         ({"head": "fuzy"}, "dense, fuzzy"),
         ({"backbone": "resnet21"}, "Unknown backbone"),
+        ({"backbone": "test_convnext", "size": 16, "pretrained": False}, "cannot take 16x16"),
         ({"device": "tpu"}, "not available"),
         ({"frozen": True}, "random weights"),
     ],
@@ -154,3 +155,18 @@ def test_import_is_light():
     heavy = "{'umap', 'captum', 'matplotlib', 'timm', 'lightning'}"
     code = f"import sys, dcnfis_lib; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("lost", ["red", "."])
+def test_a_model_can_be_saved_after_its_images_are_gone(tree, tmp_path, lost):
+    model = dc.fit(root := tree({"red": 8, "blue": 8}), epochs=2, seed=np.int64(1))
+    shutil.rmtree(root / lost)
+    with pytest.warns(match="unreadable"):
+        model.save(tmp_path / "a.safetensors")
+    image = Image.effect_noise((20, 20), 30)
+    assert dc.load(tmp_path / "a.safetensors").explain(image).label == model.predict(image).label[0]
+
+
+def test_evaluate_all_of_a_separate_folder(model, small):
+    both = model.evaluate(small, "all").confusion
+    assert both.equals(model.evaluate(small, "train").confusion + model.evaluate(small).confusion)

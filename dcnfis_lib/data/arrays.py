@@ -1,6 +1,7 @@
 """Data sets that come as arrays: .npz files and IDX files."""
 
 import gzip
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
@@ -8,18 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from . import images
-from .dataset import HELD_OUT, Data, Split
+from .dataset import HELD, HELD_OUT, Data, Split
 
 Pair = tuple[np.ndarray, np.ndarray]  # images, labels
 
 # Keras' and MedMNIST's keys. The first pair found is used.
 TRAIN_KEYS = ("x_train", "y_train"), ("train_images", "train_labels"), ("images", "labels"), ("x", "y")
-TEST_KEYS = ("x_test", "y_test"), ("test_images", "test_labels"), ("x_val", "y_val"), ("val_images", "val_labels")
+TEST_KEYS = tuple(keys for part in HELD for keys in [(f"x_{part}", f"y_{part}"), (f"{part}_images", f"{part}_labels")])
 
 
 def from_arrays(name: str, train: Pair, test: Pair | None = None, classes: list[str] | None = None) -> Data:
     """Labels are numbers or names. `classes` names the numbers 0, 1, 2, ..."""
     pairs = {"train": train} | ({} if test is None else {"test": test})
+    if empty := [part for part, (pixels, _) in pairs.items() if not pixels.size]:
+        raise ValueError(f"{name}: the {empty[0]} split is empty.")
     white = images.white_level(*(pixels for pixels, _ in pairs.values()))
     labels = {part: _labels(part, *pair) for part, pair in pairs.items()}
     values = np.unique(labels["train"])
@@ -30,6 +33,7 @@ def from_arrays(name: str, train: Pair, test: Pair | None = None, classes: list[
     stacks = {part: _opaque(images.to_uint8(images.channels_last(pair[0]), white)) for part, pair in pairs.items()}
     if len(shapes := {stack.shape[1:] for stack in stacks.values()}) > 1:
         raise ValueError(f"{name}: the training and held-out images differ in shape: {sorted(shapes)}.")
+    images.require_visible(name, max(stack.max() for stack in stacks.values()))
     splits = [Split.from_arrays(part, stacks[part], np.searchsorted(values, labels[part])) for part in pairs]
     kept, held_out = splits[0].cut(HELD_OUT) if test is None else splits
     height, width, channels = shapes.pop()
@@ -72,14 +76,16 @@ def load_npz(path: Path) -> Data:
             if (x in arrays) != (y in arrays):
                 raise ValueError(f"{path} needs both {x} and {y}, and holds {', '.join(arrays)}.")
             if x in arrays:
-                return arrays[x], arrays[y]
+                return arrays.pop(x), arrays.pop(y)
         return None
 
     if (train := find(TRAIN_KEYS)) is None:
         expected = " or ".join(f"{x} and {y}" for x, y in TRAIN_KEYS)
         raise ValueError(f"{path} holds {', '.join(arrays)}. Expected {expected}.")
-    classes = arrays["classes"].astype(str).tolist() if "classes" in arrays else None
-    return from_arrays(path.stem, train, find(TEST_KEYS), classes)
+    classes, test = arrays.pop("classes").astype(str).tolist() if "classes" in arrays else None, find(TEST_KEYS)
+    if arrays:
+        warnings.warn(f"{path.name}: not used: {', '.join(arrays)}", stacklevel=4)
+    return from_arrays(path.stem, train, test, classes)
 
 
 def has_idx(folder: Path) -> bool:

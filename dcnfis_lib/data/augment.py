@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -23,6 +24,9 @@ class Augmentation:
     fill: str = "nearest"  # what appears beyond the edge
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.generic):  # records are JSON
+                object.__setattr__(self, name, value.item())
         checks.flag("flip", self.flip)
         checks.flag("subpixel", self.subpixel)
         checks.within("shift", self.shift, 0, 0.5)

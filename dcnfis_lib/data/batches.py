@@ -61,7 +61,7 @@ class Images:
     def in_order(self, batch_size: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         return self.batches(torch.arange(len(self.split)).split(batch_size or scoring_batch(self.format)))
 
-    def _read(self, plan: Sequence[Tensor], forgiving: bool = True) -> Iterator[tuple[Tensor, Tensor]]:
+    def _read(self, plan: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         loader = DataLoader(
             _Decoder(self.split, self.format),
             batch_size=None,
@@ -70,7 +70,7 @@ class Images:
             generator=torch.Generator(),  # or the loader would draw from the global one
         )
         for pixels, labels, causes in loader:
-            if causes and not (forgiving and self.forgiving):
+            if causes and not self.forgiving:
                 raise UnreadableImage(f"{causes[0]}. It could be read when the data were loaded; load them again.")
             self.skipped.update(causes)
             yield pixels, labels
@@ -89,8 +89,9 @@ class Images:
         if memo.exists():
             return np.load(memo)
         plan = torch.arange(len(self.split)).split(256)
-        pixels = np.concatenate([batch.numpy() for batch, _ in self._read(plan, forgiving=False)])
-        if self.split.pixels is None and len(self.split) > FEW:
+        batches, labels = zip(*self._read(plan), strict=True)
+        pixels, self.labels = torch.cat(batches).numpy(), torch.cat(labels).to(self.device)
+        if self.split.pixels is None and len(self.split) > FEW and not self.skipped:
             with files.atomically(memo) as scratch:
                 np.save(scratch, pixels)
         return pixels

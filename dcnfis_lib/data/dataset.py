@@ -11,6 +11,7 @@ from PIL import Image
 
 from . import images
 
+HELD = ("test", "testing", "val", "valid", "validation")  # names of a held-out split, by preference
 HELD_OUT = 0.2  # of each class, where the data come with no split
 
 
@@ -49,17 +50,21 @@ class Split:
     def digest(self) -> str:
         return hashlib.sha256(np.stack([self.hashes, self.labels])[:, self.order].astype("<i8").tobytes()).hexdigest()
 
-    def cut(self, share: float, seed: int = 0) -> tuple["Split", "Split"]:
-        """(kept, held out): `share` of each class, and at least one image of any class that has two.
+    def cut(self, share: float) -> tuple["Split", "Split"]:
+        """(kept, held out)."""
+        out = self.held_out(share)
+        return self.take(~out), self.take(out)
+
+    def held_out(self, share: float) -> np.ndarray:
+        """A seeded mask of `share` of each class, and of at least one image of any class that has two.
 
         Copies of one image stay on one side, so that the held-out part is really unseen.
         """
-        random, held = np.random.default_rng(seed), []
+        random, held = np.random.default_rng(0), []
         for _, hashes in pd.Series(self.hashes).groupby(self.labels):
             distinct = random.permutation(np.unique(hashes))
             held.append(distinct[: min(max(round(share * len(distinct)), 1), len(distinct) - 1)])
-        out = np.isin(self.hashes, np.concatenate(held))
-        return self.take(~out), self.take(out)
+        return np.isin(self.hashes, np.concatenate(held))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,10 +76,13 @@ class Data:
     channels: int
     size: tuple[int, int] | None  # (height, width), or None where the images differ
     unreadable: list[str] = field(default_factory=list)  # files left out, each with its cause
+    earlier: list["Data"] = field(default_factory=list)  # these data before some files became unreadable, latest first
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2:
             raise ValueError(f"{self.name} needs at least two classes, and has {self.classes}.")
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError(f"{self.name} has two classes of the same name: {self.classes}.")
         if not len(self.test):
             raise ValueError(f"{self.name} has no image to hold out. Give each class at least two different images.")
 
@@ -103,4 +111,4 @@ class Data:
     def validation(self, share: float = 0.1) -> "Data":
         """The training split cut in two, for tuning without a look at the test set."""
         train, held_out = self.train.cut(share)
-        return replace(self, name=f"{self.name}-validation", train=train, test=held_out)
+        return replace(self, name=f"{self.name}-validation", train=train, test=held_out, earlier=[])

@@ -3,15 +3,16 @@
 import os
 import unicodedata
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from . import images
 from .audit import audit
-from .dataset import HELD_OUT, Data, Split
+from .dataset import HELD, HELD_OUT, Data, Split
 
 TRAIN = ("train", "training")
-HELD = ("test", "testing", "val", "valid", "validation")  # the first that has class folders is held out
 CLUTTER = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "icon\r")
 NOT_IMAGES = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".yaml", ".yml", ".ipynb", ".py", ".aae", ".xmp")
 
@@ -23,7 +24,9 @@ def load_folder(root: Path, name: str) -> Data:
     train = next((folders[key] for key in TRAIN if key in folders), None)
     held = [folders[key] for key in HELD if key in folders]
     if train and subfolders(root / train):
-        test = next((folder for folder in held if subfolders(root / folder)), None)
+        classes = {folder: {path.name for path in subfolders(root / folder)} for folder in [train, *held]}
+        labelled = sorted(filter(classes.get, held), key=lambda folder: classes[folder].isdisjoint(classes[train]))
+        test = next(iter(labelled), None)  # test/unknown/ yields to a val/ that has the real classes
         if ignored := sorted(set(folders.values()) - {train, test}):
             warnings.warn(f"{name}: not used: {', '.join(f'{folder}/' for folder in ignored)}", stacklevel=3)
         return from_listings(root, name, listing(root, train), None if test is None else listing(root, test))
@@ -41,17 +44,23 @@ def from_listings(root: Path, name: str, train: Listing, test: Listing | None) -
     found = sorted({label for part in listings for label in part})
     numbers = {label: number for number, label in enumerate(found)}
     labels = np.concatenate([np.full(len(v), numbers[k]) for part in listings for k, v in part.items()])
-    readable = facts["channels"] > 0
+    readable = (facts["channels"] > 0) & (facts["lost"] == 0)
     in_train = np.arange(len(paths)) < sum(map(len, train.values()))
-    if missing := [found[i] for i in np.setdiff1d(labels, labels[readable & in_train])]:
-        raise ValueError(f"{name}: no readable training image for the class {', '.join(map(repr, missing))}.")
-    whole = Split(np.array(paths, dtype=object), labels, facts["hash"], root=root)
-    kept, held_out = whole.take(readable & in_train), whole.take(readable & ~in_train)
-    if test is None:
-        kept, held_out = kept.cut(HELD_OUT)
-    sizes = np.unique(facts[readable][["height", "width"]]).tolist()
-    channels = int(facts["channels"].max())
-    return Data(name, found, kept, held_out, channels, sizes[0] if len(sizes) == 1 else None, unreadable)
+    if len(missing := np.setdiff1d(labels, labels[readable & in_train])):
+        places = [f"{found[label]!r}, as in {paths[np.argmax(labels == label)]}" for label in missing]
+        raise ValueError(f"{name}: these classes have no readable training image. Add some, or remove:\n{some(places)}")
+    images.require_visible(name, facts["brightest"].max())
+    whole, ever = Split(np.array(paths, dtype=object), labels, facts["hash"], root=root), facts["channels"] > 0
+    if test is None:  # cut as if nothing were lost, so that a damaged file moves no other across the split
+        in_train[ever] = ~whole.take(ever).held_out(HELD_OUT)
+
+    def with_files(kept: np.ndarray) -> Data:
+        sizes = np.unique(facts[kept][["height", "width"]]).tolist()
+        size, channels = sizes[0] if len(sizes) == 1 else None, int(facts["channels"][kept].max())
+        return Data(name, found, whole.take(kept & in_train), whole.take(kept & ~in_train), channels, size, unreadable)
+
+    losses = np.unique(facts["lost"][facts["lost"] > 0])[::-1]
+    return replace(with_files(readable), earlier=[with_files(readable | (facts["lost"] >= loss)) for loss in losses])
 
 
 def some(lines: list[str], most: int = 20) -> str:

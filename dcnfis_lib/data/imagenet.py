@@ -29,8 +29,14 @@ def load_folder(root: Path, name: str) -> Data:
         data = folders.load_folder(root, name)
     if not all(WNID.fullmatch(label) for label in data.classes):
         return data
-    complete = (len(data.train) + len(data.unreadable), len(data.test), len(data.classes)) == SIZES
-    return replace(data, name=NAME if complete else name, classes=_class_names(data.classes))
+    classes = _class_names(data.classes)
+    return replace(data, classes=classes, earlier=[replace(earlier, classes=classes) for earlier in data.earlier])
+
+
+def is_complete(data: Data) -> bool:
+    """Whether this is all of ILSVRC, give or take its unreadable files."""
+    missing = SIZES[0] - len(data.train), SIZES[1] - len(data.test)
+    return len(data.classes) == SIZES[2] and min(missing) >= 0 and sum(missing) <= len(data.unreadable) <= 1000
 
 
 def _flat_validation(root: Path) -> folders.Listing:

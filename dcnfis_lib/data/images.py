@@ -98,8 +98,8 @@ def white_level(*arrays: np.ndarray) -> int:
     dtype = np.result_type(*arrays)
     if dtype.kind not in "buif":
         raise ValueError(f"Pixels must be numbers, not {dtype}.")
-    if dtype in (np.uint8, np.uint16):
-        return int(np.iinfo(dtype).max)
+    if dtype == np.uint8:
+        return 255
     low, high = np.min([a.min() for a in arrays]), np.max([a.max() for a in arrays])
     if dtype.kind in "bf" and low >= 0 and high <= 1.001:
         return 1
@@ -108,6 +108,15 @@ def white_level(*arrays: np.ndarray) -> int:
     if low >= 0 and high <= 65535 and dtype.kind != "f":
         return 65535
     raise ValueError(f"Pixels run from {low:g} to {high:g}. Give them in 0-1 or 0-255, without normalising them.")
+
+
+def require_visible(name: str, brightest: int) -> None:
+    """Refuse a data set that is black to the eye. Rescaling by its own range would not carry over to new images."""
+    if brightest <= 16:
+        raise ValueError(
+            f"{name} is nearly black: its brightest pixel is {brightest} of 255. 12-bit data in 16-bit files look like "
+            "this. Scale the pixels to fill 0-255 or 0-65535, and do the same to the images that you predict."
+        )
 
 
 def to_uint8(values: np.ndarray, white: int | None = None) -> np.ndarray:

@@ -27,8 +27,8 @@ class Standard:
 STANDARD = {
     "mnist": Standard("MNIST", (60_000, 10_000, 10, 1), "b0af69da9a7bf308365ec320"),
     "fashion-mnist": Standard("FashionMNIST", (60_000, 10_000, 10, 1), "1d771aa7e25519561a5e1698"),
-    "cifar10": Standard("CIFAR10", (50_000, 10_000, 10, 3), "@cifar10"),
-    "cifar100": Standard("CIFAR100", (50_000, 10_000, 100, 3), "@cifar100"),
+    "cifar10": Standard("CIFAR10", (50_000, 10_000, 10, 3), "8dbc8ae81fba161966cad676"),
+    "cifar100": Standard("CIFAR100", (50_000, 10_000, 100, 3), "e9f5879b7c014e30c9253747"),
 }
 
 
@@ -77,8 +77,14 @@ def _load_path(path: Path) -> Data:
         data = arrays.load_npz(path)
     else:
         raise ValueError(f"{path} is not a folder, a .zip or an .npz. Unpack any other archive and pass the folder.")
-    name = next((name for name, standard in STANDARD.items() if standard.digest == data.digest), None)
-    return data if name is None else _named(data, name)
+    for name, standard in STANDARD.items():
+        if standard.digest == data.digest:
+            return _named(data, name)
+    if imagenet.is_complete(data):
+        return _named(data, imagenet.NAME)
+    # Results are filed under these names, so a folder cannot have one just by being called so.
+    reserved = data.name.removesuffix("-validation") in [SAMPLE, imagenet.NAME, *STANDARD]
+    return _named(data, f"local-{data.name}") if reserved else data
 
 
 def _load_directory(folder: Path, name: str) -> Data:
@@ -117,7 +123,8 @@ def _from_torchvision(name: str, root: Path, download: bool) -> Data:
 
 def _named(data: Data, name: str) -> Data:
     numbered = name == "fashion-mnist" and data.classes == list("0123456789")
-    return replace(data, name=name, classes=list(FASHION) if numbered else data.classes)
+    earlier = [_named(version, name) for version in data.earlier]
+    return replace(data, name=name, classes=list(FASHION) if numbered else data.classes, earlier=earlier)
 
 
 def _letters(name: str) -> str:

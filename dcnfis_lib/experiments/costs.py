@@ -1,8 +1,9 @@
 """How long a run will take, from a few timed steps."""
 
-import time
-from collections.abc import Iterator, Sequence
+import timeit
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import pandas as pd
 import torch
@@ -29,35 +30,44 @@ class _Noise:
         return ((self.inputs[: len(rows)], (rows % 2).to(self.inputs.device)) for rows in plan)
 
 
-def images_per_second(data: Data, settings: Settings, device: torch.device) -> float:
-    """Training speed here and now, without the reading of files. Slow steps are extrapolated from smaller batches."""
-    network, batch = replace(settings, pretrained=False).network(data), settings.batch_size
+def images_per_second(data: Data, settings: Settings, device: torch.device, base_pass: bool = False) -> float:
+    """Speed here and now, without the reading of files: of training, or of the one pass through a frozen base."""
+    try:
+        return _rate(_step(data, settings, device, base_pass), settings.batch_size)
+    finally:
+        torch.cuda.empty_cache()  # torchrun's processes may be about to need this GPU
+
+
+def _step(data: Data, settings: Settings, device: torch.device, base_pass: bool) -> Callable[[int], object]:
+    network = replace(settings, pretrained=False).network(data).to(device)
+    shape = (network.n_features,) if settings.frozen and not base_pass else settings.format(data).shape
+    source = _Noise(torch.rand(settings.batch_size, *shape, generator=torch.Generator()).to(device))
+    if base_pass:
+        return torch.no_grad()(lambda size: network.features.eval()(source.inputs[:size]).cpu())
     learner = Learner(nn.Identity() if settings.frozen else network.features, network.head)
     trainer = Trainer(learner, settings, hardware.alone(device, settings.precision_on(device)))
-    shape = (network.n_features,) if settings.frozen else settings.format(data).shape
-    source, timings = _Noise(torch.rand(batch, *shape, generator=torch.Generator()).to(device)), []
+    return lambda size: trainer.train_epoch(Feed(source, torch.arange(size)), 0)
 
-    def step(size: int) -> float:
-        start = time.perf_counter()
-        trainer.train_epoch(Feed(source, torch.arange(size)), 0)
-        return time.perf_counter() - start
 
+def _rate(step: Callable[[int], object], batch: int) -> float:
+    """A batch that is slow, or too large for one device, is extrapolated from smaller ones."""
+    timings: list[tuple[int, float]] = [(0, 0.0)]
     for size in sorted({max(batch // part, 2) for part in (32, 8, 1)}):
-        first = step(size)
-        timings.append((size, min(step(size) for _ in range(1 if first > 0.1 else 5))))
-        if len(timings) > 1 and timings[-1][1] > LONG_STEP:
-            (small, quick), (large, slow) = timings[-2:]
-            return batch / (slow + max(slow - quick, 0) / (large - small) * (batch - large))
-    return batch / timings[-1][1]
+        try:
+            first = timeit.timeit(partial(step, size), number=1)
+        except torch.OutOfMemoryError:
+            if len(timings) == 1:
+                raise
+            break
+        timings.append((size, min(timeit.repeat(partial(step, size), number=1, repeat=1 if first > 0.1 else 5))))
+        if len(timings) > 2 and timings[-1][1] > LONG_STEP:
+            break
+    (small, quick), (large, slow) = timings[-2:]
+    return batch / (slow + max(slow - quick, 0) / (large - small) * (batch - large))
 
 
 def run_seconds(rate: float, epochs: int, train: int, test: int) -> float:
     return epochs * (train + SCORING * test) / rate
-
-
-def feature_seconds(rate: float, train: int, test: int) -> float:
-    """The one pass through a frozen base, given the rate at which it would train."""
-    return SCORING * (train + test) / rate
 
 
 def measured() -> pd.DataFrame:

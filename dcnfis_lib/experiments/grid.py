@@ -25,8 +25,8 @@ def plan(runs: Sequence[Run]) -> pd.DataFrame:
             if (kind := (data.digest, replace(settings, seed=0, head="fuzzy"))) not in rates:
                 rates[kind] = costs.images_per_second(data, settings, run.device)
                 if settings.frozen:  # the first such run computes the features for all
-                    base_rate = costs.images_per_second(data, replace(settings, frozen=False), run.device)
-                    seconds = costs.feature_seconds(base_rate, len(data.train), len(data.test))
+                    base_rate = costs.images_per_second(data, settings, run.device, base_pass=True)
+                    seconds = (len(data.train) + len(data.test)) / base_rate
             seconds += costs.run_seconds(rates[kind], settings.epochs, len(data.train), len(data.test))
         backbone = f"{'frozen ' * settings.frozen}{settings.backbone}"
         rows.append([data.name, backbone, settings.epochs, 1, int(run.finished), seconds])

@@ -65,7 +65,7 @@ class Experiment:
             return data
         splits = zip((data.train, data.test), REHEARSAL_IMAGES, strict=True)
         train, test = (split.take(split.order[:count]) for split, count in splits)  # that order is as good as random
-        return replace(data, name=f"{data.name}-rehearsal", train=train, test=test)
+        return replace(data, name=f"{data.name}-rehearsal", train=train, test=test, earlier=[])
 
     def settings(self, stage: str, head: str = "dense", seed: int = 0) -> Settings:
         return settings(self.profile, stage, self.backbone, head=head, seed=seed, **self.changes)

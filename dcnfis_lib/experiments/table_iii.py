@@ -67,7 +67,7 @@ def cost() -> pd.DataFrame:
     for profile in "short", "paper":
         frozen, trained = (imagenet.settings(profile, stage).epochs for stage in imagenet.STAGES)
         times[profile] = [
-            duration(costs.feature_seconds(whole, *sizes) + costs.run_seconds(head, frozen, *sizes)),
+            duration(costs.SCORING * sum(sizes) / whole + costs.run_seconds(head, frozen, *sizes)),
             duration(costs.run_seconds(whole, trained, *sizes)),
         ]
     return pd.DataFrame(times, pd.Index(imagenet.STAGES, name=speeds.hardware.iloc[0]))

@@ -45,22 +45,22 @@ class FuzzyHead(Head):
         checks.within("n_features", n_features, 1, whole=True)
         checks.within("n_classes", n_classes, 1, whole=True)
         self.mu = nn.Parameter(torch.zeros(n_classes, n_features))
-        self.register_parameter("beta", nn.Parameter(torch.ones(n_classes, n_features)))
+        self.beta = nn.Parameter(torch.ones(n_classes, n_features))
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(n_classes, n_features)))
         self.bias = nn.Parameter(torch.zeros(n_classes))
 
-    @property
-    def beta(self) -> Tensor:
-        """The precisions, clipped at zero in place whenever they are read.
+    def __getattr__(self, name: str) -> Any:
+        """`beta` is clipped at zero, in place, whenever it is read.
 
         That equals clipping after each optimiser step, in a loop that need not know about it. Autograd does
         not see the clip, so the gradient stays Eq. 7's and an entry at zero can grow again.
         """
-        beta = self._parameters.get("beta")
-        if beta is None:
-            raise AttributeError("beta")
-        beta.data.clamp_(min=0)
-        return beta
+        value = super().__getattr__(name)
+        if name == "beta" and isinstance(value, Tensor):
+            if torch.compiler.is_exporting():
+                return value.clamp(min=0)
+            value.data.clamp_(min=0)
+        return value
 
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
         _ = self.beta  # clips

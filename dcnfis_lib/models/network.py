@@ -40,7 +40,12 @@ class Network(nn.Module):
         checks.one_of("head", head, HEADS)
         self.features = Extractor(backbones.build(backbone, shape, pretrained), shape)
         with evaluating(self.features), torch.no_grad():
-            self.n_features: int = self.features(torch.zeros(1, *shape)).shape[1]
+            try:
+                self.n_features: int = self.features(torch.zeros(1, *shape)).shape[1]
+            except (RuntimeError, AssertionError) as error:
+                raise ValueError(
+                    f"{backbone} cannot take {shape[1]}x{shape[2]} images; choose another size. ({error})"
+                ) from error
         self.head: Head = (
             FuzzyHead(self.n_features, n_classes)
             if head == "fuzzy"

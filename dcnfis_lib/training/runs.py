@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -33,16 +34,25 @@ class Run:
     def __init__(self, data: Data, settings: Settings, device: str = "auto", base: nn.Module | None = None) -> None:
         self.data, self.base, self.device = data, base, hardware.choose_device(device)
         self.settings = replace(settings, precision=settings.precision_on(self.device))
-        self.format = settings.format(data)
         if settings.frozen and not settings.pretrained and base is None:
             raise ValueError("frozen=True would freeze random weights. Use a pretrained backbone.")
         self.start = weights_digest(self._untrained().features) if settings.pretrained or base is not None else None
+        # A file that was damaged after a run began does not make a new run: the old one goes on, and skips it.
+        self.data = next(filter(self._has_begun, [data, *data.earlier]), data)
+        self.format, self.folder = settings.format(self.data), self._folder(self.data)
+        self.name = self.folder.name
+
+    def _folder(self, data: Data) -> Path:
+        """Named by content, so a renamed copy of the data gives the same run."""
+        settings = self.settings
         # Only what differs from the defaults counts, so that a new option leaves finished runs their names.
-        chosen = dict(asdict(self.settings).items() - asdict(Settings()).items())
+        chosen = dict(asdict(settings).items() - asdict(Settings()).items())
         identity = files.fingerprint([chosen, data.digest, self.start, NUMERICS])
-        # The name of the data is left out: a renamed copy is the same run.
-        self.name = re.sub(r"[^\w.-]", "_", f"{settings.backbone}-{settings.head}-seed{settings.seed}-{identity}")
-        self.folder = files.runs_folder() / self.name
+        name = f"{settings.backbone}-{settings.head}-seed{settings.seed}-{identity}"
+        return files.runs_folder() / re.sub(r"[^\w.-]", "_", name)
+
+    def _has_begun(self, data: Data) -> bool:
+        return any((self._folder(data) / name).exists() for name in ("checkpoint.pt", "record.json"))
 
     def __str__(self) -> str:
         settings = self.settings

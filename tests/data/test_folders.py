@@ -147,3 +147,20 @@ def test_oversized_and_damaged_zips_are_refused(tree, tmp_path, monkeypatch):
     os.truncate(path, 500)
     with pytest.raises(ValueError, match="cannot be unpacked"):
         load_data(path)
+
+
+def test_an_unlabelled_test_folder_yields_to_val(tree):
+    with pytest.warns(match="not used: test/"):
+        assert len(load_data(tree(SPLIT | {"test/unknown": 1})).test) == 6
+
+
+@pytest.mark.parametrize("name", ["imagenet", "cifar10"])
+def test_a_folder_cannot_pass_for_a_benchmark_by_its_name(tree, name):
+    assert load_data(tree(SPLIT, root=name)).name == f"local-{name}"
+
+
+def test_12_bit_files_are_refused_with_the_cause(tree):
+    for number, path in enumerate((root := tree(SPLIT)).rglob("*.png")):
+        Image.fromarray(np.full((8, 8), 4095 - number, np.uint16)).save(path)
+    with pytest.raises(ValueError, match="12-bit"):
+        load_data(root)

@@ -47,11 +47,17 @@ def test_layouts_and_orders_of_one_data_set_share_a_digest(npz, tmp_path):
         npz(**KERAS | {"x_train": X[order], "y_train": Y[order]}),
         npz(**KERAS | {"x_train": X[:21, None] / 255, "x_test": X[21:, None] / 255}),
         npz(**KERAS | {"y_train": Y[:21] + 1.0, "y_test": Y[21:] + 1.0}),
+        npz(x_train=X[:21].astype("u2"), y_train=Y[:21], x_valid=X[21:].astype("u2"), y_valid=Y[21:]),
         load_data(write_idx(tmp_path / "plain")),
         load_data(write_idx(tmp_path / "zipped", ".gz")),
     ]
     assert {data.digest for data in forms} == {npz(**KERAS).digest}
     assert npz(**KERAS | {"y_train": np.roll(Y[:21], 1)}).digest != forms[0].digest
+
+
+def test_unused_arrays_are_named(npz):
+    with pytest.warns(match="not used: x_dev"):
+        npz(**KERAS, x_dev=X)
 
 
 def test_names_of_classes(npz):
@@ -68,6 +74,9 @@ def test_names_of_classes(npz):
         (KERAS | {"y_test": Y[21:] + 1}, r"\[3\] have no training image"),
         (KERAS | {"x_test": X[21:, :8]}, "differ in shape"),
         ({"x_train": X, "y_train": Y, "x_test": X}, "both x_test and y_test"),
+        ({"x": X.astype("u2") * 16, "y": Y}, "12-bit"),
+        (KERAS | {"x_test": X[:0], "y_test": Y[:0]}, "test split is empty"),
+        (KERAS | {"classes": ["a", "b", "a"]}, "same name"),
         ({"pictures": X}, "holds pictures. Expected x_train"),
     ],
 )

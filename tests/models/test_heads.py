@@ -118,3 +118,12 @@ def test_starts_as_the_authors_did():
 def test_names_a_wrong_width():
     with pytest.raises(ValueError, match=r"\[batch, 4\]"):
         FuzzyHead(4, 2)(torch.zeros(3, 1))
+
+
+def test_exports_compiles_and_replicates():
+    head, x = random_head(4, 3), torch.randn(2, 4)
+    replica = head._replicate_for_data_parallel()  # as nn.DataParallel does
+    for name, parameter in head.named_parameters():
+        setattr(replica, name, parameter * 1)
+    for variant in torch.export.export(head, (x,)).module(), torch.compile(head, backend="aot_eager"), replica:
+        torch.testing.assert_close(variant(x), head(x))

@@ -210,3 +210,26 @@ def test_the_papers_resnet_schedule():
 def test_muon_approaches_the_orthogonal_factor(shape):
     u, _, v = torch.linalg.svd(matrix := torch.randn(shape), full_matrices=False)
     torch.testing.assert_close(u.T @ orthogonalise(matrix) @ v.T, torch.eye(8), atol=0.33, rtol=0)
+
+
+@pytest.mark.parametrize("resident_bytes", [0, 2**29])
+def test_images_damaged_between_restarts_cost_no_progress(tree, monkeypatch, capsys, resident_bytes):
+    def interrupt(trainer):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(batches, "RESIDENT_BYTES", resident_bytes)
+    whole = dc.load_data(root := tree({"red": 20, "blue": 20}))
+    (root / whole.train.names[0]).write_bytes(b"")  # before the run begins
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), pytest.warns(match="unreadable"):
+        before_epoch(patch, 3, interrupt)
+        dc.train(dc.load_data(root), QUICK)
+    for name in whole.train.names[1], whole.test.names[0]:
+        (root / name).write_bytes(b"")
+        with pytest.warns(match=name):
+            data = dc.load_data(root)
+    with pytest.warns(match="Skipped 2 images"):
+        model = dc.train(data, QUICK)
+    assert "Resuming after epoch 2" in capsys.readouterr().out
+    assert [(e["train_images"], e["test_images"]) for e in model.record.history] == [(31, 8), (31, 8), (30, 7)]
+    assert data.test.names.tolist() == whole.test.names[1:].tolist()
+    assert dc.train(data, QUICK).record == model.record

@@ -1,6 +1,5 @@
 """Batches of a split in a network's format: kept on the device when small, streamed from files when large."""
 
-import hashlib
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -84,7 +83,7 @@ class Images:
 
     def _decoded(self) -> np.ndarray:
         """Every image of a small split. Decoding many files is slow, so that result is kept on disk."""
-        key = hashlib.sha256(self.split.hashes.tobytes() + repr(astuple(self.format)).encode()).hexdigest()[:24]
+        key = files.fingerprint([self.split.sequence, astuple(self.format)])
         memo = files.cache_folder() / f"pixels-{key}.npy"
         if memo.exists():
             return np.load(memo)

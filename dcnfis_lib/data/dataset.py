@@ -50,6 +50,11 @@ class Split:
     def digest(self) -> str:
         return hashlib.sha256(np.stack([self.hashes, self.labels])[:, self.order].astype("<i8").tobytes()).hexdigest()
 
+    @property
+    def sequence(self) -> str:
+        """Identifies the images in their present order, for caches that are indexed by row."""
+        return hashlib.sha256(self.hashes.tobytes()).hexdigest()
+
     def cut(self, share: float) -> tuple["Split", "Split"]:
         """(kept, held out)."""
         out = self.held_out(share)

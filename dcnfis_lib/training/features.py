@@ -27,7 +27,7 @@ class Features:
     ) -> None:
         self.device, self.labels = device, torch.tensor(split.labels, device=device)
         self.skipped: set[str] = set()
-        key = files.fingerprint([weights_digest(extractor), astuple(format), hashlib.sha256(split.hashes).hexdigest()])
+        key = files.fingerprint([weights_digest(extractor), astuple(format), split.sequence])
         chunks = torch.arange(len(split)).split(CHUNK)
         paths = [files.cache_folder() / f"features-{key}" / f"{number}.npy" for number in range(len(chunks))]
         together = torch.distributed.is_available() and torch.distributed.is_initialized()

@@ -55,7 +55,7 @@ class Trainer:
         learner.to(fabric.device)
         for layer in learner.modules():
             if isinstance(layer, nn.Conv2d):
-                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
         self.optimisers = recipe.optimisers(learner.base, learner.head)
         self.model = fabric.setup_module(learner)
         self.history: list[dict[str, float]] = []

@@ -55,7 +55,7 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
         if cell not in have:
             rows.append(dict(zip(GROUP, (*cell, "recorded", "not run"), strict=True)) | {"epochs": ""})
     columns = ["epochs", *(f"{head}, {epoch} epoch" for epoch in ("last", "best") for head in HEADS)]
-    return _in_order(pd.DataFrame(rows)).set_index(GROUP).reindex(columns=columns).fillna("")
+    return _in_order(pd.DataFrame(rows)).set_index(GROUP).reindex(columns=columns).astype(object).fillna("")
 
 
 def verdicts(table: pd.DataFrame, margin: float) -> pd.DataFrame:

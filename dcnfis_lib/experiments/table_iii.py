@@ -56,7 +56,8 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
         }
         rows[key] = rows.get(key, {}) | scores
     columns = [f"{head} {top}" for top in ("top-1", "top-5") for head in HEADS]
-    return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=GROUP), columns).fillna("")
+    cells = [[row.get(column, "") for column in columns] for row in rows.values()]
+    return pd.DataFrame(cells, pd.MultiIndex.from_tuples(list(rows), names=GROUP), columns)
 
 
 def cost() -> pd.DataFrame:

@@ -83,10 +83,14 @@ def test_makes_no_tensor_of_batch_by_rules_by_features():
     assert max(tensor.numel() for _, tensor in outputs.seen) == 20 * 30
 
 
-def test_escapes_a_users_reduced_matmul_precision(monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
-    with Outputs() as outputs:
-        zeta = FuzzyHead(8, 3)(torch.randn(2, 8))
+def test_escapes_a_users_reduced_matmul_precision():
+    matmul = torch.backends.mkldnn.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+    try:
+        with Outputs() as outputs:
+            zeta = FuzzyHead(8, 3)(torch.randn(2, 8))
+    finally:
+        matmul.fp32_precision = before
     assert {tensor.dtype for name, tensor in outputs.seen if "mm" in name} == {torch.float64}
     assert zeta.dtype == torch.float32
 

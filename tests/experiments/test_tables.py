@@ -1,10 +1,14 @@
+from argparse import Namespace
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+import dcnfis_lib as dc
 from dcnfis_lib import files, plots
 from dcnfis_lib.data.sources import STANDARD
 from dcnfis_lib.experiments import protocols, recorded, table_i
+from dcnfis_lib.experiments.__main__ import rescore
 
 
 @pytest.fixture
@@ -83,3 +87,25 @@ def test_every_committed_record_opens_and_is_whole():
         assert record.committed and not record.skipped and len(record.history) == record.settings.epochs
         if record.data["name"] in STANDARD:
             assert record.data["digest"] == STANDARD[record.data["name"]].digest
+
+
+def test_the_shipped_model_opens_whole_and_is_the_recorded_one(sample):
+    model = dc.load(files.home() / "data/models/resnet29_fashion.safetensors")
+    assert model.record in recorded.records() and model.record.settings.normalise == "none"
+    assert model.rules().images.sum() == 60_000 and len(model.gallery.thumbnails) == model.rules().medoid.count()
+    some = replace(sample, test=sample.test.take(slice(500)))
+    assert model.evaluate(some).accuracy == pytest.approx(model.record.accuracy, abs=0.03)
+    assert model.explain(sample.test.image(0)).label == "Ankle boot"
+
+
+def test_rescore_holds_a_model_to_its_record(model, small, tmp_path, capsys):
+    splits = {"train": small.train, "test": small.test}
+    arrays = {f"{x}_{name}": a for name, s in splits.items() for x, a in [("x", s.pixels), ("y", s.labels)]}
+    np.savez(data := tmp_path / "small.npz", **arrays, classes=small.classes)
+    arguments = Namespace(model=tmp_path / "a.safetensors", data=data)
+    model.save(arguments.model)
+    rescore(arguments)
+    assert f"recorded {model.record.accuracy:.2%}" in capsys.readouterr().out
+    replace(model, record=replace(model.record, history=[{"test_accuracy": 0.99}])).save(arguments.model)
+    with pytest.raises(ValueError, match="differs"):
+        rescore(arguments)

@@ -162,10 +162,13 @@ class Model:
             return Panel(title, note=self.gallery.absence(rule))
         thumbnail = self.gallery.thumbnails[rule]
         pixels = thumbnail[None].float() / 255
-        if shrunk := thumbnail.shape != self.format.shape:
+        labelled = self.gallery.table["medoid_class"][rule]
+        notes = [] if labelled == self.classes[rule] else [f"labelled {labelled}"]
+        if thumbnail.shape != self.format.shape:
+            notes.append("from a reduced copy")
             pixels = nn.functional.interpolate(pixels, self.format.shape[1:], mode="bilinear")
         maps, _ = self.saliency(pixels, rule)
-        return Panel(title, pixels[0], maps[0].cpu(), "from a reduced copy" if shrunk else "")
+        return Panel(title, pixels[0], maps[0].cpu(), ", ".join(notes))
 
     @torch.no_grad()
     def _apply(self, module: nn.Module, images: Inputs, top: int = 0) -> Tensor:

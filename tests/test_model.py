@@ -109,7 +109,7 @@ def test_thumbnails_are_capped(model, small, monkeypatch):
     monkeypatch.setattr(gallery, "MAX_BYTES", 2000)
     capped = replace(model, _gallery=small.train)
     assert 0 < sum(pixels.numel() for pixels in capped.gallery.thumbnails.values()) <= 2000
-    assert capped.explain(small.test.image(0)).panels[1].note == "from a reduced copy"
+    assert capped.explain(small.test.image(0)).panels[1].note.split(", ")[-1] == "from a reduced copy"
 
 
 def test_rules_without_images_are_drawn_as_such(model, small):

@@ -10,7 +10,10 @@ dependencies:
   - lightning>=2.5
   - captum>=0.7
   - numpy
+  - numba
   - scipy
+  - scikit-learn
+  - umap-learn
   - pandas
   - pillow
   - safetensors

@@ -10,14 +10,18 @@ from . import checks
 from .data.dataset import Data
 from .data.sources import load_data
 from .model import Model
-from .models import backbones
+from .models import backbones, frnn
+from .training.anchoring import ONE_IN
 from .training.runs import Run
-from .training.settings import Settings
+from .training.settings import LARGEST_NATIVE, Settings
+
+PHOTOGRAPHS = "resnet50.a1_in1k"
+MOST_ASIDE = 500
 
 
 def fit(
     data: Data | str | os.PathLike[str],
-    backbone: str = "lenet",
+    backbone: str | None = None,
     head: str = "fuzzy",
     epochs: int = 10,
     seed: int = 0,
@@ -28,11 +32,14 @@ def fit(
 ) -> Model:
     """Train a classifier, or reuse or resume the same run if it was started before.
 
+    Without a `backbone`, small images of one size get LeNet, and all others a frozen, pretrained ResNet-50.
     `options` are any other fields of `Settings`; docs/api.md lists them with their defaults.
     """
     for name in options:
         checks.one_of("option", name, [field.name for field in fields(Settings)])
     data = data if isinstance(data, Data) else load_data(data)
+    if backbone is None:
+        backbone = "lenet" if data.size and max(data.size) <= LARGEST_NATIVE else PHOTOGRAPHS
     chosen: dict[str, Any] = {"backbone": backbone, "head": head, "epochs": epochs, "seed": seed} | options
     return train(data, Settings(**_defaults(data, chosen) | chosen), device, verbose)
 
@@ -52,6 +59,12 @@ def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
     frozen = chosen.get("frozen", pretrained)
     batch_size = min(max(len(data.train) // 16, 8), 128)  # small folders need steps more than they need big batches
     common = {"pretrained": pretrained, "frozen": frozen, "batch_size": batch_size, "weight_decay": 0.05}
+    # A tenth, raised to the fewest that give a threshold. Where that is over a quarter, training needs them more.
+    aside = min(max(len(data.train) // 10, ONE_IN - 1), MOST_ASIDE)
+    distinct = len(set(data.train.hashes))
+    common["set_aside"] = aside if aside <= min(distinct // 4, distinct - len(data.classes)) else 0
+    if chosen["backbone"] in frnn.BASES:  # memberships are pixels in [0, 1], and decay would only fight Eq. 1
+        return common | {"optimiser": "adam", "lr": 3e-3, "weight_decay": 0.0, "normalise": "none"}
     if pretrained:
         return common | {"optimiser": "adamw", "lr": 1e-3 if frozen else 3e-4}
     return common | {"optimiser": "muon", "lr": 1e-2 if chosen["backbone"] == "lenet" else 4e-3}

@@ -20,15 +20,16 @@ from .data.images import Format, Picture
 from .explaining import rules
 from .explaining.saliency import Centred, Panel, saliency
 from .gallery import Gallery
-from .models.heads import FuzzyHead, Head
+from .models.heads import Head, RuleHead
 from .models.network import Network, evaluating
-from .results import Evaluation, Explanation
+from .results import Decision, Evaluation, Explanation
 from .training.features import Features
 from .training.hardware import choose_device
 from .training.records import Record
 from .training.runs import Run
 
 Inputs = Split | Picture | Tensor | Iterable[Picture | Tensor]
+CLAUSES_SHOWN = 4
 
 
 @dataclass(eq=False, repr=False)
@@ -81,35 +82,52 @@ class Model:
         return Evaluation(self.classes, numbers[labels], ranked)
 
     def predict(self, images: Inputs) -> pd.DataFrame:
-        """One row for each image: its name (or place), the label and its probability."""
+        """One row for each image: its name (or place), the label, its probability, and whether no rule fires.
+
+        `unfamiliar` is missing where the model has no rules, or no threshold was calibrated for it.
+        """
         images = images if isinstance(images, Split) else self._listed(images)
         if isinstance(images, Split):
             names = list(images.names)
         else:
             names = [os.fspath(image) if isinstance(image, str | os.PathLike) else i for i, image in enumerate(images)]
-        probability, label = self._apply(self.network, images).softmax(dim=1).max(dim=1)
-        labels = [self.classes[number] for number in label.tolist()]
-        return pd.DataFrame({"image": names, "label": labels, "probability": probability.numpy()})
+        parts = []
+        with torch.no_grad(), evaluating(self.network):
+            for features in map(self.network.features, self._batches(images)):
+                probability, label = self.head(features).softmax(dim=1).cpu().max(dim=1)
+                labels, flags = [self.classes[number] for number in label.tolist()], self._unfamiliar(features)
+                parts.append(pd.DataFrame({"label": labels, "probability": probability.numpy(), "unfamiliar": flags}))
+        table = pd.concat(parts, ignore_index=True).astype({"unfamiliar": "boolean"})
+        table.insert(0, "image", names)
+        return table
 
     def saliency(self, images: Tensor, target: int | list[int] | Tensor) -> tuple[Tensor, str]:
         """Signed maps for a batch from `pixels`, and the name of the method."""
         return saliency(Centred(self.network), images.to(self.device), target)
 
-    def explain(self, image: Picture | Tensor) -> Explanation:
-        """The image beside the medoids of the predicted class and its closest rival, each with its saliency."""
+    def explain(self, image: Picture | Tensor, rival: str | None = None) -> Explanation:
+        """Why the predicted class, and not `rival`? By default that is the runner-up."""
         pixels = self.pixels(image)
         if len(pixels) != 1:
             raise ValueError(f"explain takes one image, not {len(pixels)}.")
         with torch.no_grad(), evaluating(self.network):
             features = self.network.features(pixels)
-            probabilities, top = self.head(features)[0].softmax(dim=0).topk(2)
-        (label, rival), (chance, rival_chance) = top.tolist(), probabilities.tolist()
+            chances = self.head(features)[0].softmax(dim=0)
+        label, other = chances.argsort(descending=True, stable=True)[:2].tolist()
+        if rival is not None and (other := self._number(rival)) == label:
+            raise ValueError(f"{rival} is the predicted class. Name another as its rival.")
         maps, method = self.saliency(pixels, label)
-        panels, strongest = [Panel("This image", pixels[0].cpu(), maps[0].cpu())], None
-        if isinstance(self.head, FuzzyHead):
-            strongest = self.classes[int(self.head.firing(features).argmax())]
-            panels += [self._medoid_panel(rule, f"Medoid of {self.classes[rule]}") for rule in (label, rival)]
-        return Explanation(self.classes[label], chance, self.classes[rival], rival_chance, strongest, method, panels)
+        panels, decision = [Panel("This image", pixels[0].cpu(), maps[0].cpu())], None
+        if isinstance(head := self.head, RuleHead):
+            omega = head.firing(features)[0].tolist()
+            pair = [max(self._rules_of(number), key=omega.__getitem__) for number in (label, other)]
+            panels += [self._medoid_panel(rule, f"Medoid of {self.gallery.title(rule)}") for rule in pair]
+            clauses, linear = rules.contest(head, features[0], *pair)
+            examples = {feature: self.gallery.examples_of(feature) for feature in clauses.index[:CLAUSES_SHOWN]}
+            strongest = self.classes[np.argmax(omega) // head.rules_per_class]
+            decision = Decision(clauses, linear, examples, strongest, self._unfamiliar(features)[0])
+        sides = self.classes[label], chances[label].item(), self.classes[other], chances[other].item()
+        return Explanation(*sides, method, panels, decision)
 
     def rules(self) -> pd.DataFrame:
         """Each rule's class, and the number, purity and medoid of the training images that fire it most."""
@@ -118,56 +136,68 @@ class Model:
     def medoids(self, labels: Iterable[str] | None = None) -> list[Panel]:
         """The medoids of these classes' rules, or of all, each with its saliency: for `plots.panels`."""
         names = self.classes if labels is None else [labels] if isinstance(labels, str) else labels
-        return [self._medoid_panel(self._rule(name), name) for name in names]
+        chosen = [rule for name in names for rule in self._rules_of(self._number(name))]
+        return [self._medoid_panel(rule, self.gallery.title(rule)) for rule in chosen]
 
     def if_then(self, label: str, clauses: int = 3) -> str:
-        """The rule of one class in the form of Eq. 8, with its most telling clauses spelt out."""
+        """The rules of one class in the form of Eq. 8, with their most telling clauses spelt out."""
         checks.within("clauses", clauses, 1, whole=True)
-        return rules.if_then(self._fuzzy_head(), self._rule(label), label, clauses)
+        chosen = self._rules_of(self._number(label))
+        return "\n\n".join(rules.if_then(self._rule_head(), rule, label, clauses) for rule in chosen)
 
     def save(self, path: str | os.PathLike[str], thumbnails: bool = True) -> None:
         """Write one file that predicts and explains alone. Its thumbnails are training images."""
         checks.flag("thumbnails", thumbnails)
-        gallery = self.gallery if isinstance(self.head, FuzzyHead) else None
-        gallery = gallery.anonymous() if gallery and not thumbnails else gallery
+        gallery = None
+        if isinstance(self.head, RuleHead):
+            gallery = self.gallery if thumbnails else self.gallery.anonymous()
         storage.write(Path(path).expanduser(), self.network, self.classes, self.format, self.record, gallery)
-        print(
-            f"Saved {Path(path).name} with {len(gallery.thumbnails) if gallery else 0} thumbnails of training images."
-        )
+        print(f"Saved {Path(path).name} with {len(gallery or ())} thumbnails of training images.")
+
+    def cached_features(self, split: Split) -> Tensor:
+        """`features`, kept on disk for the next call. An image that can no longer be read gets a row of NaN."""
+        return Features(self.network.features, split, self.format, self.device)[torch.arange(len(split))]
 
     @property
     def gallery(self) -> Gallery:
-        head = self._fuzzy_head()
+        head = self._rule_head()
         if isinstance(train := self._gallery, Split):
             features = Features(self.network.features, train, self.format, self.device)
             if lost := sorted(features.skipped):
                 warnings.warn(f"The rules' clusters lack {len(lost)} unreadable images:\n{some(lost)}", stacklevel=3)
-            self._gallery = Gallery.collect(
-                rules.clusters(head, features, train.labels), train, self.classes, self.format
-            )
+            self._gallery = Gallery.collect(head, features, train, self.classes, self.format)
         assert isinstance(self._gallery, Gallery)
         return self._gallery
 
-    def _rule(self, label: str) -> int:
+    def _number(self, label: str) -> int:
         checks.one_of("class", label, self.classes)
         return self.classes.index(label)
 
-    def _fuzzy_head(self) -> FuzzyHead:
-        if not isinstance(self.head, FuzzyHead):
-            raise ValueError("A dense head has no rules. Fit with head='fuzzy'.")
+    def _rules_of(self, number: int) -> range:
+        count = self._rule_head().rules_per_class
+        return range(number * count, (number + 1) * count)
+
+    def _rule_head(self) -> RuleHead:
+        if not isinstance(self.head, RuleHead):
+            raise ValueError("A dense head has no rules. Fit with head='fuzzy' or 'anchored'.")
         return self.head
+
+    def _unfamiliar(self, features: Tensor) -> list[bool | None]:
+        if self.record.threshold is None:
+            return [None] * len(features)
+        return (self._rule_head().firing(features).amax(dim=1) < self.record.threshold).tolist()
 
     def _medoid_panel(self, rule: int, title: str) -> Panel:
         if rule not in self.gallery.thumbnails:
             return Panel(title, note=self.gallery.absence(rule))
         thumbnail = self.gallery.thumbnails[rule]
         pixels = thumbnail[None].float() / 255
-        labelled = self.gallery.table["medoid_class"][rule]
-        notes = [] if labelled == self.classes[rule] else [f"labelled {labelled}"]
+        name, labelled = self.gallery.table.loc[rule, ["class", "medoid_class"]]
+        notes = [] if labelled == name else [f"labelled {labelled}"]
         if thumbnail.shape != self.format.shape:
             notes.append("from a reduced copy")
             pixels = nn.functional.interpolate(pixels, self.format.shape[1:], mode="bilinear")
-        maps, _ = self.saliency(pixels, rule)
+        maps, _ = self.saliency(pixels, self._number(name))
         return Panel(title, pixels[0], maps[0].cpu(), ", ".join(notes))
 
     @torch.no_grad()

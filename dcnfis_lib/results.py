@@ -50,19 +50,37 @@ class Evaluation:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Decision:
+    """How the winning class's rule beat its rival's."""
+
+    clauses: pd.DataFrame  # for each feature: its value, both centres, and its contribution to the gap
+    linear: float | None  # the contribution of the paper's term Wx + b; the anchored head has none
+    examples: dict[int, list[Tensor]]  # for the leading clauses: the training images that excite their features most
+    strongest_rule: str  # the class whose rule fires most, which a linear term can overrule
+    unfamiliar: bool | None  # whether no rule fires; None without a calibrated threshold
+
+    @property
+    def gap(self) -> float:
+        """The winner's score less the rival's: the logarithm of the odds between them."""
+        return float(self.clauses["contribution"].sum() + (self.linear or 0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
     label: str
     probability: float
     rival: str
     rival_probability: float
-    strongest_rule: str | None  # the class whose rule fires most, which the linear term can overrule
     method: str  # that made the saliency maps
     panels: list[Panel]
+    decision: Decision | None  # None for a dense head
 
     def __repr__(self) -> str:
         text = f"{self.label} ({self.probability:.0%}), ahead of {self.rival} ({self.rival_probability:.0%})."
-        if self.strongest_rule not in (None, self.label):
-            text += f"\nThe rule for {self.strongest_rule} fires most, and the linear term overrules it."
+        if self.decision and self.decision.linear is not None and self.decision.strongest_rule != self.label:
+            text += f"\nThe rule for {self.decision.strongest_rule} fires most, and the linear term overrules it."
+        if self.decision and self.decision.unfamiliar:
+            text += "\nNo rule fires: this image is unlike the training images."
         return f"{text}\nSaliency: {self.method}."
 
     @property
@@ -74,7 +92,7 @@ class Explanation:
     def figure(self) -> "Picture":
         from . import plots
 
-        return plots.panels(self.panels, repr(self), width=2.0)
+        return plots.explanation(self)
 
     def _repr_png_(self) -> bytes:
         return self.figure()._repr_png_()

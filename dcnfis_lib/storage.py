@@ -14,9 +14,9 @@ from .data.images import Format
 from .gallery import Gallery
 from .models.network import Network
 from .training.loop import seeded
-from .training.records import Record
+from .training.records import Record, parse
 
-FORMAT = 1
+FORMAT = 2
 KEY = "dcnfis"
 
 
@@ -27,8 +27,11 @@ def write(
         raise IsADirectoryError(f"{path} is a folder. Give a file name, such as {path / 'model.safetensors'}.")
     tensors = {f"network.{name}": tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     about = {"format": FORMAT, "classes": classes, "input": asdict(format), "record": record.as_json(), "rules": None}
-    if gallery:
+    if gallery is not None:
         tensors |= {f"thumbnail.{rule}": pixels.contiguous() for rule, pixels in gallery.thumbnails.items()}
+        tensors |= {f"example.{row}": pixels.contiguous() for row, pixels in gallery.examples.items()}
+        if gallery.exciting is not None:
+            tensors["exciting"] = gallery.exciting.contiguous()
         about["rules"] = {
             name: {"dtype": str(column.dtype), "values": [None if pd.isna(v) else v for v in column.tolist()]}
             for name, column in gallery.table.items()
@@ -46,20 +49,22 @@ def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None
             tensors = {name: file.get_tensor(name).clone() for name in names}
         if KEY not in metadata:
             raise ValueError("it holds weights that dcnfis_lib did not save")
-        about = json.loads(metadata[KEY])
-        if about["format"] > FORMAT:
-            raise ValueError(
-                f"it has format {about['format']}, and this version reads up to {FORMAT}; upgrade dcnfis_lib"
-            )
+        about = parse(metadata[KEY], FORMAT)
         record, format, classes = Record.from_json(about["record"]), Format(**about["input"]), about["classes"]
         with seeded(0, torch.device("cpu")):  # building a network must not move the caller's generator
-            network = Network(record.settings.backbone, record.settings.head, format.shape, len(classes))
+            settings = record.settings
+            network = Network(
+                settings.backbone, settings.head, format.shape, len(classes), rules_per_class=settings.rules_per_class
+            )
         network.load_state_dict(_section(tensors, "network."))
         gallery = None
         if about["rules"]:
             columns = {name: pd.Series(c["values"], dtype=c["dtype"]) for name, c in about["rules"].items()}
-            thumbnails = {int(rule): pixels for rule, pixels in _section(tensors, "thumbnail.").items()}
-            gallery = Gallery(pd.DataFrame(columns).rename_axis("rule"), thumbnails)
+            thumbnails, examples = (
+                {int(number): pixels for number, pixels in _section(tensors, prefix).items()}
+                for prefix in ("thumbnail.", "example.")
+            )
+            gallery = Gallery(pd.DataFrame(columns).rename_axis("rule"), thumbnails, examples, tensors.get("exciting"))
     except ValueError as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from error
     except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:

@@ -71,6 +71,18 @@ class Split:
             held.append(distinct[: min(max(round(share * len(distinct)), 1), len(distinct) - 1)])
         return np.isin(self.hashes, np.concatenate(held))
 
+    def set_aside(self, count: int) -> np.ndarray:
+        """A seeded mask of `count` different images and their copies, from each class in proportion.
+
+        Unlike `held_out`, this spares a class that is too small for its share to be a whole image.
+        """
+        images = pd.DataFrame({"hash": self.hashes, "label": self.labels}).iloc[self.order].drop_duplicates("hash")
+        classes = images.sample(frac=1, random_state=0).groupby("label").hash
+        share = (classes.cumcount() + 1) / classes.transform("size")
+        if len(chosen := share[share < 1].sort_values(kind="stable").index[:count]) < count:
+            raise ValueError(f"Setting {count} images aside would leave a class with none to train on.")
+        return np.isin(self.hashes, self.hashes[chosen])
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Data:

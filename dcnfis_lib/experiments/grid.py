@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from ..model import Model
 from ..training.progress import duration
 from ..training.records import Record
 from ..training.runs import Busy, Run
@@ -56,3 +57,10 @@ def work_through(runs: Sequence[Run], wait: bool = True, verbose: bool = True) -
     if failures:
         raise FloatingPointError("\n".join(failures.values()))
     return [run.record() for run in runs if run.finished]
+
+
+def models(runs: Sequence[Run], verbose: bool = True) -> list[Model]:
+    """Print the plan, train what is missing, and give every run's model."""
+    plan(runs)
+    work_through(runs, verbose=verbose)
+    return [Model.of(run) for run in runs]

@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 from .. import checks
 from ..data.dataset import Data
@@ -12,7 +12,7 @@ from ..data.sources import SAMPLE, load_data
 from ..training import torchrun
 from ..training.runs import Run
 from ..training.settings import Settings
-from .protocols import PROFILES
+from .parameters import Profile
 
 FINE_TUNING, END_TO_END = STAGES = "fine-tuning", "end-to-end"
 REHEARSAL_IMAGES = 400, 200  # training and held-out
@@ -31,7 +31,7 @@ _DEPARTURES: dict[tuple[str, str], dict[str, Any]] = {
 
 
 def settings(profile: str, stage: str, backbone: str = "xception", **changes: Any) -> Settings:
-    checks.one_of("profile", profile, PROFILES)
+    checks.one_of("profile", profile, get_args(Profile))
     checks.one_of("stage", stage, STAGES)
     common: dict[str, Any] = {
         "backbone": backbone,

@@ -1,15 +1,14 @@
 """The cells of Table I, and the settings that train them under each profile."""
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, get_args
 
 from .. import checks
 from ..data.sources import SAMPLE
 from ..training.loop import NUMERICS
 from ..training.records import Record
 from ..training.settings import Settings
-
-PROFILES = ("demo", "short", "paper")
+from .parameters import Profile
 
 TABLE_I = [  # (data set, backbone)
     *((data, "lenet") for data in ("mnist", "fashion-mnist", "cifar10", "cifar100")),
@@ -49,7 +48,7 @@ def cells(profile: str, datasets: list[str] | None, backbones: list[str] | None)
 
 def settings(profile: str, data: str, backbone: str, epochs: int | None = None, **changes: Any) -> Settings:
     """How `profile` trains one cell of Table I. `demo` is the short recipe, for the bundled sample."""
-    checks.one_of("profile", profile, PROFILES)
+    checks.one_of("profile", profile, get_args(Profile))
     data = "fashion-mnist" if data == SAMPLE else data
     checks.one_of(f"backbone for {data}", backbone, [cell[1] for cell in TABLE_I if cell[0] == data])
     recipe = _paper(data, backbone) if profile == "paper" else Settings(backbone=backbone, **_SHORT[data, backbone])

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 TABLES = Path(__file__).parent / "tables"
+HEADS = ("dense", "fuzzy")  # that the paper compares
 
 
 def table_i() -> pd.DataFrame:
@@ -20,3 +21,23 @@ def authors_logs() -> pd.DataFrame:
 def table_iii() -> pd.DataFrame:
     """Top-1 accuracy of Xception on ILSVRC's validation set."""
     return pd.read_csv(TABLES / "table3.csv", index_col=["stage", "epoch"])
+
+
+def table_ii() -> pd.DataFrame:
+    """Methods are named as in the paper, most by their reference's number. FRNN is its [87]."""
+    return pd.read_csv(TABLES / "table2.csv", index_col="method")
+
+
+def confusion(mean_subtracted: bool) -> pd.DataFrame:
+    """Table IV or Table V: counts on Fashion-MNIST's training set."""
+    table = pd.read_csv(TABLES / f"table{4 if mean_subtracted else 5}.csv", index_col="true")
+    return table.rename_axis(columns="predicted")
+
+
+def frnn() -> pd.DataFrame:
+    """The FRNN paper's Table 1, which gives accuracy to the nearest percent."""
+    return pd.read_csv(TABLES / "frnn.csv", index_col=["data", "model"])
+
+
+# The FRNN authors' later figures for CIFAR-10, with clipping in place of Eq. 1 (EmanuelOverflow/AFRNN).
+FRNN_CLIPPED = {"MaxMin": 49.0, "MaxMin (2L)": 50.0}

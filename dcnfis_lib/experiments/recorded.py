@@ -1,13 +1,17 @@
-"""The committed records and figures, and the one step that adds to them."""
+"""The committed records, measurements and figures, and the one step that adds to them."""
 
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from .. import files
 from ..data import imagenet
 from ..data.sources import STANDARD
 from ..training.records import Record
+from . import measurements
+from .measurements import Measurement
 
 
 def folder() -> Path:
@@ -19,8 +23,24 @@ def records(tuning: bool = False) -> list[Record]:
     return [Record.read(path) for path in sorted((folder() / "tuning" if tuning else folder()).glob("*.json"))]
 
 
+def table(topic: str) -> pd.DataFrame:
+    """The rows of every committed measurement of one topic."""
+    if not (found := measurements.within(folder(), topic)):
+        raise FileNotFoundError(f"{folder()} has no measurement of {topic}. Run this notebook in the repository.")
+    return pd.concat([measurement.table for measurement in found], ignore_index=True)
+
+
+def figure(name: str) -> Path:
+    return files.home() / "figures" / f"{name}.png"
+
+
+def live() -> list[Record]:
+    """Every finished run in the runs folder."""
+    return [Record.read(path) for path in sorted(files.runs_folder().glob("*/record.json"))]
+
+
 def publish(runs: Sequence[Path] = ()) -> list[Path]:
-    """Copy the records of these run folders into the repository, with the figures that notebooks kept.
+    """Copy the records of these run folders into the repository, with what notebooks measured and drew.
 
     By default that is every finished run on the papers' data sets; runs on other data go only when named.
     Nothing is copied if uncommitted code made any of them. A record that is already there is never replaced.
@@ -28,23 +48,23 @@ def publish(runs: Sequence[Path] = ()) -> list[Path]:
     found = [Record.read(Path(run) / "record.json") for run in runs]
     if not runs:
         ours = [*STANDARD, imagenet.NAME]
-        everything = map(Record.read, sorted(files.runs_folder().glob("*/record.json")))
-        found = [record for record in everything if record.data["name"].removesuffix("-validation") in ours]
+        found = [record for record in live() if record.data["name"].removesuffix("-validation") in ours]
     targets = {
         folder() / ("tuning" if record.data["name"].endswith("-validation") else "") / f"{record.name}.json": record
         for record in found
     }
-    new = {path: record for path, record in targets.items() if not path.exists()}
+    new: dict[Path, Record | Measurement] = {path: record for path, record in targets.items() if not path.exists()}
+    new |= {folder() / "measurements" / f"{one.name}.json": one for one in measurements.within(files.runs_folder())}
     if refused := [record.name for record in new.values() if not record.committed]:
         raise ValueError(
-            f"Nothing was published, because uncommitted code made these runs: {', '.join(refused)}. "
-            "Commit, delete their folders and train them again, or name the runs to publish."
+            f"Nothing was published, because uncommitted code made these: {', '.join(refused)}. "
+            "Commit, delete them from the runs folder and make them again, or name the runs to publish."
         )
     for path, record in new.items():
         record.write(path)
     copied = list(new)
-    for figure in sorted((files.runs_folder() / "figures").glob("*.png")):
-        with files.atomically(target := files.home() / "figures" / figure.name) as scratch:
-            shutil.copyfile(figure, scratch)
+    for drawn in sorted((files.runs_folder() / "figures").glob("*.png")):
+        with files.atomically(target := figure(drawn.stem)) as scratch:
+            shutil.copyfile(drawn, scratch)
         copied.append(target)
     return copied

@@ -1,15 +1,15 @@
 """Records as Table I: by cell, protocol and head."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict
 
 import pandas as pd
 
 from ..data.sources import SAMPLE, STANDARD
-from ..models.network import HEADS
 from ..training.progress import duration
 from ..training.records import Record
 from . import costs, protocols, published, statistics
+from .published import HEADS
 
 GROUP = ["data", "backbone", "source", "protocol"]
 
@@ -23,12 +23,12 @@ def protocol(record: Record) -> str:
     return label
 
 
-def runs(source: str, records: Iterable[Record]) -> pd.DataFrame:
+def runs(source: str, records: Iterable[Record], heads: Collection[str] = HEADS) -> pd.DataFrame:
     """One row for each record that belongs to Table I, with its test accuracy in percent."""
     rows = []
     for record in records:
         settings, cell = record.settings, (record.data["name"], record.settings.backbone)
-        if cell in [*protocols.TABLE_I, (SAMPLE, "lenet")]:
+        if cell in [*protocols.TABLE_I, (SAMPLE, "lenet")] and settings.head in heads:
             curve = [100 * epoch["test_accuracy"] for epoch in record.history]
             rows.append([*cell, source, protocol(record), settings.head, settings.seed, curve[-1], max(curve), curve])
     table = pd.DataFrame(rows, columns=[*GROUP, "head", "seed", "last", "best", "curve"])
@@ -58,12 +58,12 @@ def summary(table: pd.DataFrame) -> pd.DataFrame:
     return _in_order(pd.DataFrame(rows)).set_index(GROUP).reindex(columns=columns).astype(object).fillna("")
 
 
-def verdicts(table: pd.DataFrame, margin: float) -> pd.DataFrame:
-    """Fuzzy against dense at the last epoch, paired by seed."""
+def verdicts(table: pd.DataFrame, margin: float, head: str = "fuzzy") -> pd.DataFrame:
+    """`head` against dense at the last epoch, paired by seed."""
     rows = {}
     for key, group in table.groupby(GROUP, sort=False):
-        dense, fuzzy = (group[group["head"] == head].set_index("seed")["last"] for head in ("dense", "fuzzy"))
-        rows[key] = asdict(statistics.compare(dense, fuzzy, margin))
+        dense, other = (group[group["head"] == name].set_index("seed")["last"] for name in ("dense", head))
+        rows[key] = asdict(statistics.compare(dense, other, margin, ("dense", head)))
     return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=GROUP))
 
 

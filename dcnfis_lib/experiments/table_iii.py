@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import pandas as pd
 
 from ..data.imagenet import NAME, SIZES
-from ..models.network import HEADS
 from ..training.progress import duration
 from ..training.records import Record
 from . import costs, imagenet, protocols, published
 from .imagenet import END_TO_END, FINE_TUNING
+from .published import HEADS
 from .statistics import spread
 
 GROUP = ["source", "what", "stage", "epoch"]

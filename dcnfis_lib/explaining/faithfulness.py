@@ -1,9 +1,17 @@
-"""RISE's deletion and insertion scores (Petsiuk et al., 2018): does a map rank pixels as the network uses them?"""
+"""Do saliency maps tell the truth about a network?
 
+RISE's deletion and insertion scores are Petsiuk et al.'s (2018), and the randomised head is Adebayo et al.'s (2018).
+"""
+
+import copy
+from collections.abc import Iterable
+
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..models.network import evaluating
+from ..models.network import Network, evaluating
+from .methods import attribute
 
 
 @torch.no_grad()
@@ -24,3 +32,36 @@ def deletion_insertion(
             curves.append(torch.cat(chances, dim=1))
     deletion, insertion = torch.trapezoid(torch.stack(curves), dx=1 / steps, dim=0).unbind(dim=1)
     return deletion, insertion
+
+
+def scores(network: Network, images: Tensor, targets: Tensor, methods: Iterable[str]) -> pd.DataFrame:
+    """One row for each image, and a column for each ("deletion" or "insertion", method)."""
+    columns = {}
+    for method in methods:
+        maps = attribute(method, network, images, targets)
+        batches = zip(images.split(32), maps.split(32), targets.split(32), strict=True)
+        results = zip(*(deletion_insertion(network, *batch) for batch in batches), strict=True)
+        for name, parts in zip(("deletion", "insertion"), results, strict=True):
+            columns[name, method] = torch.cat(parts).cpu().numpy()
+    return pd.DataFrame(columns).rename_axis(columns=["measure", "method"])
+
+
+def sanity(network: Network, images: Tensor, targets: Tensor, others: Tensor, methods: Iterable[str]) -> pd.DataFrame:
+    """Each map's correlation with its like under a shuffled head, and for the class `others`. Near 1 is a failure."""
+    shuffled, random = copy.deepcopy(network), torch.Generator().manual_seed(0)
+    for parameter in shuffled.head.parameters():
+        parameter.data = parameter.data.flatten()[torch.randperm(parameter.numel(), generator=random)].view_as(
+            parameter
+        )
+    columns = {}
+    for method in methods:
+        maps = attribute(method, network, images, targets)
+        for name, changed, classes in ("randomised head", shuffled, targets), ("other class", network, others):
+            columns[name, method] = correlation(maps, attribute(method, changed, images, classes)).cpu().numpy()
+    return pd.DataFrame(columns).rename_axis(columns=["measure", "method"])
+
+
+def correlation(one: Tensor, other: Tensor) -> Tensor:
+    """Pearson's, between each pair of maps or images [n, channels, h, w]. It is 0 where either is constant."""
+    a, b = (maps.sum(dim=1).flatten(1) for maps in (one, other))
+    return torch.cosine_similarity(a - a.mean(dim=1, keepdim=True), b - b.mean(dim=1, keepdim=True), eps=1e-20)

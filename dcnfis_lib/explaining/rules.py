@@ -1,4 +1,4 @@
-"""The rule base as people read it: each rule's cluster and medoid (Algorithm 2), and its IF-THEN form (Eq. 8)."""
+"""The rule base as people read it: clusters and medoids (Algorithm 2), IF-THEN forms (Eq. 8), and decisions."""
 
 from typing import Protocol
 
@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..models.heads import FuzzyHead
+from ..models.heads import FuzzyHead, RuleHead
 from .medoids import medoid
 
 BLOCK = 8192  # images at a time, so that a million images and a thousand rules never meet in one tensor
@@ -20,7 +20,7 @@ class Rows(Protocol):
 
 
 @torch.no_grad()
-def clusters(head: FuzzyHead, features: Rows, labels: np.ndarray) -> pd.DataFrame:
+def clusters(head: RuleHead, features: Rows, labels: np.ndarray) -> pd.DataFrame:
     """One row for each rule, from the images that fire it most.
 
     images: how many do. purity: the share of them that belong to the rule's class. medoid: the row of the most
@@ -39,7 +39,7 @@ def clusters(head: FuzzyHead, features: Rows, labels: np.ndarray) -> pd.DataFram
     central = {rule: rows[medoid(features[torch.from_numpy(rows)])] for rule, rows in members.items()}
     table = {
         "images": np.bincount(won, minlength=len(rules)),
-        "purity": pd.Series(won == labels[readable]).groupby(won).mean(),
+        "purity": pd.Series(won // head.rules_per_class == labels[readable]).groupby(won).mean(),
         "medoid": pd.Series(central, dtype="Int64"),
         "same_as": pd.Series(original, dtype="Int64").mask(original == rules),
     }
@@ -47,14 +47,14 @@ def clusters(head: FuzzyHead, features: Rows, labels: np.ndarray) -> pd.DataFram
 
 
 @torch.no_grad()
-def telling_features(head: FuzzyHead, rule: int) -> list[int]:
+def telling_features(head: RuleHead, rule: int) -> list[int]:
     """All features, those first whose clause most rejects the other rules' centres."""
     rejection = head.beta[rule] * (head.mu - head.mu[rule]).square().mean(dim=0)
     return rejection.argsort(descending=True, stable=True).tolist()
 
 
 @torch.no_grad()
-def if_then(head: FuzzyHead, rule: int, name: str, clauses: int) -> str:
+def if_then(head: RuleHead, rule: int, name: str, clauses: int) -> str:
     """Eq. 8 for one rule. A clause gives the centre of its Gaussian and its width, 1 / sqrt(beta)."""
     mu, beta, order = head.mu[rule].tolist(), head.beta[rule].tolist(), telling_features(head, rule)
     parts = [
@@ -63,7 +63,45 @@ def if_then(head: FuzzyHead, rule: int, name: str, clauses: int) -> str:
     ]
     if len(order) > clauses:
         parts.append(f"{len(order) - clauses} more clauses hold")
-    consequent = (
-        f"log P({name} | x) = ζ{rule} - log Σ exp(ζ), where ζ{rule} = ω{rule} + W{rule}·x {head.bias[rule]:+.2f}"
-    )
+    consequent = f"the class is {name}, if no other class's rule fires more"
+    if isinstance(head, FuzzyHead):
+        zeta = f"ζ{rule} = ω{rule} + W{rule}·x {head.bias[rule]:+.2f}"
+        consequent = f"log P({name} | x) = ζ{rule} - log Σ exp(ζ), where {zeta}"
     return "IF   " + "\nAND  ".join(parts) + f"\nTHEN {consequent}"
+
+
+@torch.no_grad()
+def exciting_images(features: Rows, n_images: int, count: int) -> Tensor:
+    """The rows of the images that excite each feature most, strongest first: [features, count].
+
+    -1 stands for no image, where too few lift the feature above its least value.
+    """
+    values, rows, least = [], [], []
+    for block in torch.arange(n_images).split(BLOCK):
+        x = features[block].cpu()
+        top = x.nan_to_num(-torch.inf).topk(min(count, len(x)), dim=0)
+        values.append(top.values)
+        rows.append(block[top.indices])
+        least.append(x.nan_to_num(torch.inf).amin(dim=0))
+    top = torch.cat(values).topk(min(count, n_images), dim=0)
+    return torch.cat(rows).gather(0, top.indices).masked_fill(top.values <= torch.stack(least).amin(dim=0), -1).T
+
+
+@torch.no_grad()
+def contest(head: RuleHead, x: Tensor, rule: int, rival: int) -> tuple[pd.DataFrame, float | None]:
+    """Why one rule's score beats another's, for the features `x` of one image.
+
+    Gives each clause's part of the gap, largest in size first, and the linear term's part if the head has one.
+    """
+    table = {
+        "value": x.cpu(),
+        "centre": head.mu[rule].cpu(),
+        "rival_centre": head.mu[rival].cpu(),
+        "contribution": head.clauses(x, rule) - head.clauses(x, rival),
+    }
+    clauses = pd.DataFrame({name: column.detach().numpy() for name, column in table.items()}).rename_axis("feature")
+    linear = None
+    if isinstance(head, FuzzyHead):
+        terms = head.weight.cpu().double() @ x.cpu().double() + head.bias.cpu().double()
+        linear = float(terms[rule] - terms[rival])
+    return clauses.sort_values("contribution", key=abs, ascending=False, kind="stable"), linear

@@ -45,7 +45,7 @@ def guided_backprop(module: nn.Module, images: Tensor, target: Target) -> Tensor
     function calls and in-place forms all count, and a ReLU's input may also feed a skip connection. The module
     runs in evaluation mode and is left as it was. Raises CannotGuide unless its activations are all ReLU.
     """
-    with _differentiating(module):
+    with differentiating(module):
         images = images.detach().clone().requires_grad_()
         outputs = module(images.clone())  # a first layer may work in place
         chosen = outputs.gather(1, _targets(target, outputs)[:, None])
@@ -58,7 +58,7 @@ def integrated_gradients(module: nn.Module, images: Tensor, target: Target, step
     """Captum's integrated gradients, from a black image."""
     from captum.attr import IntegratedGradients
 
-    with _differentiating(module):
+    with differentiating(module):
         images = images.detach().clone()
         targets = _targets(target, module(images))
         method = IntegratedGradients(module)
@@ -87,7 +87,7 @@ class Centred(nn.Module):
 
 
 @contextmanager
-def _differentiating(module: nn.Module) -> Iterator[None]:
+def differentiating(module: nn.Module) -> Iterator[None]:
     """Evaluation mode, with a graph that holds only what depends on the images."""
     trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
     try:

@@ -1,4 +1,4 @@
-"""Backbones by name: the paper's small networks, Xception, and every timm model."""
+"""Backbones by name: the papers' small networks, Xception, and every timm model."""
 
 import difflib
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from . import convnets
+from . import convnets, frnn
 
 # name: (channels, height, width) -> base
 SMALL: dict[str, Callable[[int, int, int], nn.Module]] = {
@@ -16,7 +16,7 @@ SMALL: dict[str, Callable[[int, int, int], nn.Module]] = {
     "resnet164": lambda channels, *_: convnets.resnet_v2(channels, 164),
     "wrn-28-10": lambda channels, *_: convnets.wide_resnet(channels, 28, 10),
     "wrn-28-12": lambda channels, *_: convnets.wide_resnet(channels, 28, 12),
-}
+} | frnn.BASES
 ALIASES = {"xception": "legacy_xception"}
 MIN_SIDE = 16  # the least that LeNet's two convolutions and poolings leave a pixel of
 

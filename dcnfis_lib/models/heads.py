@@ -30,21 +30,57 @@ class DenseHead(Head):
         return self.layers(x)
 
 
-class FuzzyHead(Head):
-    """The modified ANFIS of Eq. 2-5, with one rule per class.
+class RuleHead(Head):
+    """Rules with one Gaussian clause for each feature. Rule i belongs to class i // rules_per_class.
 
         omega[i] = -0.5 * sum_j beta[i, j] * (x[j] - mu[i, j]) ** 2     (Eq. 2-3, `firing`)
-        zeta[i]  = omega[i] + sum_j weight[i, j] * x[j] + bias[i]       (Eq. 4, `forward`)
 
-    Softmax (Eq. 5) is left to the loss. The square is expanded into matrix products, so no tensor of
-    batch x rules x features is ever made.
+    The square is expanded into matrix products, so no tensor of batch x rules x features is ever made.
     """
 
-    def __init__(self, n_features: int, n_classes: int) -> None:
+    beta: Tensor  # [rules, features], never negative
+
+    def __init__(self, n_features: int, n_classes: int, rules_per_class: int = 1) -> None:
         super().__init__()
         checks.within("n_features", n_features, 1, whole=True)
         checks.within("n_classes", n_classes, 1, whole=True)
-        self.mu = nn.Parameter(torch.zeros(n_classes, n_features))
+        checks.within("rules_per_class", rules_per_class, 1, whole=True)
+        self.rules_per_class = rules_per_class
+        self.mu = nn.Parameter(torch.zeros(n_classes * rules_per_class, n_features))
+
+    def firing(self, x: Tensor) -> Tensor:
+        """omega, the logarithm of each rule's firing strength: [batch, rules]."""
+        return self._scores(x)
+
+    def clauses(self, x: Tensor, rule: int) -> Tensor:
+        """The terms of one rule's omega, in float64 on the CPU, shaped like `x`."""
+        x, mu, beta = (tensor.cpu().double() for tensor in (x, self.mu[rule], self.beta[rule]))
+        return -0.5 * beta * (x - mu) ** 2
+
+    def _scores(self, x: Tensor, weight: Tensor | None = None, bias: Tensor | float = 0.0) -> Tensor:
+        if x.shape[1:] != self.mu.shape[1:]:
+            raise ValueError(f"This head takes [batch, {self.mu.shape[1]}] features, not {list(x.shape)}.")
+        result = torch.promote_types(torch.promote_types(x.dtype, self.mu.dtype), torch.float32)
+        dtype = torch.float64 if _matmul_is_rounded(x.device) else result
+        # The expansion subtracts large, close numbers. So it never runs in reduced precision, and it measures
+        # from the middle of the centres, which leaves x - mu unchanged and the terms small.
+        with torch.autocast(x.device.type, enabled=False):
+            x, mu, beta = (tensor.to(dtype) for tensor in (x, self.mu, self.beta))
+            origin, weight = mu.detach().mean(dim=0), torch.zeros_like(mu) if weight is None else weight.to(dtype)
+            return (RuleScores.apply(x - origin, origin, mu, beta, weight) + bias).to(result)
+
+    def extra_repr(self) -> str:
+        return f"n_features={self.mu.shape[1]}, n_classes={len(self.mu) // self.rules_per_class}"
+
+
+class FuzzyHead(RuleHead):
+    """The modified ANFIS of Eq. 2-5, with one rule per class. Softmax (Eq. 5) is left to the loss.
+
+    zeta[i] = omega[i] + sum_j weight[i, j] * x[j] + bias[i]     (Eq. 4, `forward`)
+    """
+
+    def __init__(self, n_features: int, n_classes: int) -> None:
+        super().__init__(n_features, n_classes)
         self.beta = nn.Parameter(torch.ones(n_classes, n_features))
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(n_classes, n_features)))
         self.bias = nn.Parameter(torch.zeros(n_classes))
@@ -68,28 +104,7 @@ class FuzzyHead(Head):
 
     def forward(self, x: Tensor) -> Tensor:
         """zeta: [batch, classes]."""
-        return self._scores(x, linear=True)
-
-    def firing(self, x: Tensor) -> Tensor:
-        """omega, the logarithm of each rule's firing strength: [batch, rules]."""
-        return self._scores(x, linear=False)
-
-    def _scores(self, x: Tensor, linear: bool) -> Tensor:
-        if x.shape[1:] != self.mu.shape[1:]:
-            raise ValueError(f"This head takes [batch, {self.mu.shape[1]}] features, not {list(x.shape)}.")
-        result = torch.promote_types(torch.promote_types(x.dtype, self.mu.dtype), torch.float32)
-        dtype = torch.float64 if _matmul_is_rounded(x.device) else result
-        # The expansion subtracts large, close numbers. So it never runs in reduced precision, and it measures
-        # from the middle of the centres, which leaves x - mu unchanged and the terms small.
-        with torch.autocast(x.device.type, enabled=False):
-            x, mu, beta, weight = (tensor.to(dtype) for tensor in (x, self.mu, self.beta, self.weight))
-            origin = mu.detach().mean(dim=0)
-            if not linear:
-                return RuleScores.apply(x - origin, origin, mu, beta, torch.zeros_like(weight)).to(result)
-            return (RuleScores.apply(x - origin, origin, mu, beta, weight) + self.bias).to(result)
-
-    def extra_repr(self) -> str:
-        return f"n_features={self.mu.shape[1]}, n_classes={self.mu.shape[0]}"
+        return self._scores(x, self.weight, self.bias)
 
 
 class RuleScores(torch.autograd.Function):

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from .. import checks
 from . import backbones
+from .anchored import AnchoredHead
 from .heads import DenseHead, FuzzyHead, Head
 
-HEADS = ("dense", "fuzzy")
+HEADS = ("dense", "fuzzy", "anchored")
 
 
 class Extractor(nn.Module):
@@ -34,7 +35,13 @@ class Network(nn.Module):
     """Maps images in [0, 1] to logits: `head(features(images))`."""
 
     def __init__(
-        self, backbone: str, head: str, shape: tuple[int, int, int], n_classes: int, pretrained: bool = False
+        self,
+        backbone: str,
+        head: str,
+        shape: tuple[int, int, int],
+        n_classes: int,
+        pretrained: bool = False,
+        rules_per_class: int = 1,
     ) -> None:
         super().__init__()
         checks.one_of("head", head, HEADS)
@@ -46,11 +53,13 @@ class Network(nn.Module):
                 raise ValueError(
                     f"{backbone} cannot take {shape[1]}x{shape[2]} images; choose another size. ({error})"
                 ) from error
-        self.head: Head = (
-            FuzzyHead(self.n_features, n_classes)
-            if head == "fuzzy"
-            else DenseHead(self.n_features, n_classes, hidden=84 if backbone == "lenet" else 0)
-        )
+        self.head: Head
+        if head == "dense":
+            self.head = DenseHead(self.n_features, n_classes, hidden=84 if backbone == "lenet" else 0)
+        elif head == "fuzzy":
+            self.head = FuzzyHead(self.n_features, n_classes)
+        else:
+            self.head = AnchoredHead(self.n_features, n_classes, rules_per_class)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 from torch import Tensor
 
@@ -42,22 +43,31 @@ def schedules(recipes: Mapping[str, Recipe], title: str = "") -> Picture:
     return figure
 
 
-@styled
 def confusion(counts: pd.DataFrame, title: str = "") -> Picture:
     """A table of counts, such as `Evaluation.confusion`, with its index down the side."""
-    side = min(2.5 + 0.35 * len(counts), 14)
-    figure = Picture(side + 0.6, side - 0.6, title)
-    axes = figure.subplots()
-    figure.colorbar(axes.imshow(counts, cmap="Blues"), label="images", shrink=0.8)
-    axes.set(xlabel=counts.columns.name, ylabel=counts.index.name)
-    if len(counts) <= 30:
-        axes.set_xticks(range(counts.shape[1]), counts.columns, rotation=45, ha="right")
-        axes.set_yticks(range(len(counts)), counts.index)
-        values = counts.to_numpy()
-        for row, column in zip(*values.nonzero(), strict=True):
-            colour = "white" if values[row, column] > values.max() / 2 else "black"
-            axes.text(column, row, values[row, column], ha="center", va="center", color=colour, fontsize=8)
+    return confusions({"": counts}, title)
+
+
+@styled
+def confusions(tables: Mapping[str, pd.DataFrame], title: str = "") -> Picture:
+    """Several such tables side by side."""
+    side = min(2.5 + 0.35 * max(map(len, tables.values())), 14)
+    figure = Picture((side + 0.6) * len(tables), side - 0.6, title)
+    for axes, (name, counts) in zip(figure.subplots(1, len(tables), squeeze=False)[0], tables.items(), strict=True):
+        figure.colorbar(axes.imshow(counts, cmap="Blues"), label="images", shrink=0.8)
+        axes.set(title=name, xlabel=counts.columns.name, ylabel=counts.index.name)
+        if len(counts) <= 30:
+            _write_counts(axes, counts)
     return figure
+
+
+def _write_counts(axes: Axes, counts: pd.DataFrame) -> None:
+    axes.set_xticks(range(counts.shape[1]), counts.columns, rotation=45, ha="right")
+    axes.set_yticks(range(len(counts)), counts.index)
+    values = counts.to_numpy()
+    for row, column in zip(*values.nonzero(), strict=True):
+        colour = "white" if values[row, column] > values.max() / 2 else "black"
+        axes.text(column, row, values[row, column], ha="center", va="center", color=colour, fontsize=8)
 
 
 @styled

@@ -1,4 +1,4 @@
-"""The two heads against each other, from the table that `table_i.runs` makes."""
+"""Models and methods against each other."""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,8 @@ def seeds(runs: pd.DataFrame, published: pd.DataFrame) -> Picture:
     for axes, cell, table in cells:
         groups = list(table.groupby(["source", "protocol"], sort=False))
         names = [f"{source}\n{protocol}".replace(", ", "\n") for (source, protocol), _ in groups]
-        for (head, (colour, marker)), side in zip(HEAD_STYLES.items(), (-0.18, 0.18), strict=True):
+        for head, side in ("dense", -0.18), ("fuzzy", 0.18):
+            colour, marker = HEAD_STYLES[head]
             for place, (_, group) in enumerate(groups):
                 values = group["last"][group["head"] == head]
                 x = (
@@ -64,6 +65,21 @@ def intervals(verdicts: pd.DataFrame, margin: float) -> Picture:
     axes.set_yticks(places, names)
     axes.set(xlabel="fuzzy less dense, in points of test accuracy", ylim=(len(verdicts) - 0.5, -0.5))
     figure.shared_legend()
+    return figure
+
+
+@styled
+def estimates(table: pd.DataFrame, title: str = "") -> Picture:
+    """Means and intervals from `statistics.intervals`, indexed by (panel, name)."""
+    groups = list(table.groupby(level=0, sort=False))
+    figure = Picture(2 + 3.2 * len(groups), 1.2 + 0.26 * max(len(group) for _, group in groups), title)
+    for axes, (measure, group) in zip(
+        figure.subplots(1, len(groups), sharey=True, squeeze=False)[0], groups, strict=True
+    ):
+        names = [", ".join(map(str, key[1:])) for key in group.index]
+        axes.errorbar(group["mean"], names, xerr=group.high - group["mean"], fmt="o", color=BLUE, capsize=2)
+        axes.set(title=measure, xlabel="mean and 95% interval", ylim=(len(names) - 0.5, -0.5))
+        axes.grid(axis="y", alpha=0.3)
     return figure
 
 

@@ -2,13 +2,14 @@
 
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
+from matplotlib.figure import FigureBase
 from PIL import Image
 from torch import Tensor
 
@@ -19,34 +20,79 @@ from .style import GREY, SIGNED, Picture, styled
 @styled
 def panels(items: Sequence[Panel], title: str = "", width: float = 1.1, per_row: int = 10) -> Picture:
     """Images side by side, each above its saliency map if any has one."""
-    depth = 2 if any(item.saliency is not None for item in items) else 1
     columns, bands = min(len(items), per_row), -(-len(items) // per_row)
-    height = bands * (depth * width + 0.3) + 0.2 * len(title.splitlines())
+    height = bands * (_depth(items) * width + 0.3) + 0.2 * len(title.splitlines())
     figure = Picture(max(columns * width + 0.8, 5), height, title)
-    grid = figure.subplots(bands * depth, columns, squeeze=False)
+    draw_panels(figure, items, width, per_row)
+    return figure
+
+
+def draw_panels(figure: FigureBase, items: Sequence[Panel], width: float, per_row: int = 10) -> None:
+    depth = _depth(items)
+    grid = figure.subplots(-(-len(items) // per_row) * depth, min(len(items), per_row), squeeze=False)
     for axes in grid.flat:
         axes.set_axis_off()
     for place, item in enumerate(items):
         row, column = place // per_row * depth, place % per_row
-        top = grid[row, column]
-        caption = f"{item.title}\n({item.note})" if item.note and item.image is not None else item.title
-        top.set_title("\n".join(_wrap(line, width) for line in caption.splitlines()))
-        if item.image is None:
-            top.text(0.5, 0.5, _wrap(item.note, width), ha="center", va="center", color=GREY)
-            top.set_aspect("equal")
-        else:
-            show_image(top, item.image)
+        _draw(grid[row, column], Panel(item.title, item.image, note=item.note), width)
         if item.saliency is not None:
             show_saliency(grid[row + 1, column], item.saliency)
     if depth == 2:
-        saliency_bar(figure, grid)
+        _saliency_bar(figure, grid)
+
+
+def photos(pictures: Sequence[Image.Image], titles: Sequence[str], title: str = "", width: float = 1.1) -> Picture:
+    """PIL images side by side."""
+    pixels = [torch.tensor(np.atleast_3d(np.asarray(picture))).permute(2, 0, 1) / 255 for picture in pictures]
+    return panels([Panel(name, image) for name, image in zip(titles, pixels, strict=True)], title, width)
+
+
+@styled
+def sheet(
+    rows: Sequence[Sequence[Panel]],
+    title: str = "",
+    columns: Sequence[str] = (),
+    sides: Sequence[str] = (),
+    width: float = 1.0,
+) -> Picture:
+    """A table of pictures, with headings along the top and the side. A panel shows its image, or else its map."""
+    cells = [cell for row in rows for cell in row]
+    caption = 0.22 * any(cell.title for cell in cells) + 0.08 * any(cell.note for cell in cells)
+    height = len(rows) * (width + caption) + 0.25 * len(title.splitlines()) + 0.45 * bool(columns)
+    figure = Picture(max(len(rows[0]) * width + 0.9 + 1.1 * bool(sides), 5), height, title)
+    grid = figure.subplots(len(rows), len(rows[0]), squeeze=False)
+    for axes in grid.flat:
+        axes.set(xticks=[], yticks=[], frame_on=False)
+    for axes, cell in zip(grid.flat, cells, strict=False):
+        _draw(axes, cell, width)
+    for axes, heading in zip(grid[0], columns, strict=False):
+        above = 5 + 1.3 * 9 * len(axes.get_title().splitlines()) + 4 * bool(axes.get_title())
+        place = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "center", "va": "bottom"}
+        axes.annotate(wrap(heading, width), (0.5, 1), (0, above), weight="bold", fontsize=8, **place)
+    for axes, heading in zip(grid[:, 0], sides, strict=False):
+        axes.set_ylabel(wrap(heading, 1.2), rotation=0, ha="right", va="center")
+    if any(cell.saliency is not None for cell in cells):
+        _saliency_bar(figure, grid)
     return figure
 
 
-def photos(pictures: Sequence[Image.Image], titles: Sequence[str], title: str = "") -> Picture:
-    """PIL images side by side."""
-    pixels = [torch.tensor(np.atleast_3d(np.asarray(picture))).permute(2, 0, 1) / 255 for picture in pictures]
-    return panels([Panel(name, image) for name, image in zip(titles, pixels, strict=True)], title)
+@styled
+def recorded(path: Path) -> Picture:
+    """A committed figure, labelled as such."""
+    with Image.open(path) as image:
+        width, height = image.width / 200, image.height / 200
+        figure = Picture(width, height + 0.3, f"RECORDED, not drawn by this run: figures/{path.name}")
+        axes = figure.subplots()
+        axes.imshow(image)
+    axes.set_axis_off()
+    return figure
+
+
+def overlay(one: Tensor | None, other: Tensor | None) -> Tensor | None:
+    """Two maps laid over each other at equal strength: they add where they agree, and cancel where they differ."""
+    if one is None or other is None:
+        return None
+    return torch.from_numpy(_scaled(one).clip(-1, 1) + _scaled(other).clip(-1, 1))[None]
 
 
 def show_image(axes: Axes, image: Tensor) -> None:
@@ -55,17 +101,38 @@ def show_image(axes: Axes, image: Tensor) -> None:
 
 
 def show_saliency(axes: Axes, saliency: Tensor) -> None:
+    axes.imshow(_scaled(saliency), cmap=SIGNED, vmin=-1, vmax=1)
+
+
+def wrap(text: str, inches: float, lines: int = 3) -> str:
+    return textwrap.fill(text, int(13 * inches), max_lines=lines, placeholder="…")
+
+
+def _draw(axes: Axes, item: Panel, width: float) -> None:
+    empty = item.image is None and item.saliency is None
+    caption = f"{item.title}\n({item.note})" if item.note and not empty else item.title
+    axes.set_title("\n".join(wrap(line, width * 1.15) for line in caption.strip().splitlines()))
+    if item.image is not None:
+        show_image(axes, item.image)
+    elif item.saliency is not None:
+        show_saliency(axes, item.saliency)
+    else:
+        axes.text(0.5, 0.5, wrap(item.note, width), ha="center", va="center", color=GREY)
+        axes.set_aspect("equal")
+
+
+def _depth(items: Sequence[Panel]) -> int:
+    return 2 if any(item.saliency is not None for item in items) else 1
+
+
+def _scaled(saliency: Tensor) -> np.ndarray:
     """Channels are summed, and each map has its own scale: full colour is the 99.5th percentile of its magnitudes."""
     values = saliency.detach().cpu().sum(dim=0).numpy()
-    limit = np.percentile(np.abs(values), 99.5) or np.abs(values).max() or 1
-    axes.imshow(values / limit, cmap=SIGNED, vmin=-1, vmax=1)
+    return values / (np.percentile(np.abs(values), 99.5) or np.abs(values).max() or 1)
 
 
-def saliency_bar(figure: Figure, grid: np.ndarray) -> None:
-    bar = figure.colorbar(ScalarMappable(Normalize(-1, 1), SIGNED), ax=grid, shrink=0.8, pad=0.01, aspect=25)
+def _saliency_bar(figure: FigureBase, grid: np.ndarray) -> None:
+    shrink = min(0.8, 2.4 / len(grid))
+    bar = figure.colorbar(ScalarMappable(Normalize(-1, 1), SIGNED), ax=grid, shrink=shrink, pad=0.01, aspect=25)
     bar.set_ticks([-1, 0, 1], labels=["against", "0", "for"])
     bar.set_label("saliency", labelpad=-12)
-
-
-def _wrap(text: str, inches: float) -> str:
-    return textwrap.fill(text, int(13 * inches), max_lines=3, placeholder="…")

@@ -23,7 +23,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
     "#666666",
 )
 COLOURS = [BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY]
-HEAD_STYLES = {"dense": (ORANGE, "s"), "fuzzy": (BLUE, "o")}  # colour, marker
+HEAD_STYLES = {"dense": (ORANGE, "s"), "fuzzy": (BLUE, "o"), "anchored": (GREEN, "^")}  # colour, marker
 SIGNED = LinearSegmentedColormap.from_list("signed", ["#FFE945", "#8A7A1E", "#101010", "#1F6FB5", "#9FE0FF"])
 STYLE = {
     "text.parse_math": False,  # class names are text, whatever dollar signs they hold
@@ -53,10 +53,11 @@ class Picture(Figure):
                 handles.values(), handles, loc="outside lower center", ncols=4 if self.get_figwidth() > 9 else 2
             )
 
-    def keep(self, name: str) -> "Picture":
+    def keep(self, name: str, wanted: bool = True) -> "Picture":
         """Also write this to runs/figures/, from where `publish` copies it to figures/."""
-        with files.atomically(files.runs_folder() / "figures" / f"{name}.png") as scratch:
-            self.savefig(scratch, dpi=200)
+        if wanted:
+            with files.atomically(files.runs_folder() / "figures" / f"{name}.png") as scratch:
+                self.savefig(scratch, dpi=200)
         return self
 
     def _repr_png_(self) -> bytes:

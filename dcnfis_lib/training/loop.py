@@ -20,6 +20,7 @@ from .. import files
 from ..data.augment import DRAWS
 from ..data.batches import SKIP, Source
 from ..models.heads import Head
+from ..models.maxmin import MaxMinConv2d
 from . import progress
 from .recipe import Recipe
 
@@ -57,6 +58,7 @@ class Trainer:
             if isinstance(layer, nn.Conv2d):
                 layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
         self.optimisers = recipe.optimisers(learner.base, learner.head)
+        self.constrained = [layer for layer in learner.modules() if isinstance(layer, MaxMinConv2d)]
         self.model = fabric.setup_module(learner)
         self.history: list[dict[str, float]] = []
 
@@ -82,7 +84,7 @@ class Trainer:
         recipe, world, rank = self.recipe, self.fabric.world_size, self.fabric.global_rank
         seeds = np.random.SeedSequence([recipe.seed, epoch]).generate_state(1 + world).tolist()
         random = torch.Generator().manual_seed(seeds[0])
-        plan = _plan(feed.rows[torch.randperm(len(feed.rows), generator=random)], recipe.batch_size)
+        plan = batch_plan(feed.rows[torch.randperm(len(feed.rows), generator=random)], recipe.batch_size)
         batches = feed.source.batches([_share(rows, rank, world) for rows in plan])
         title = f"epoch {epoch + 1}/{recipe.epochs}"
         totals = torch.zeros(4, device=self.fabric.device)
@@ -100,8 +102,10 @@ class Trainer:
                 rate = recipe.rate((epoch * len(plan) + step) / (recipe.epochs * len(plan)))
                 for optimiser in self.optimisers:
                     for group in optimiser.param_groups:
-                        group["lr"] = rate
+                        group["lr"] = rate * group.get("share", 1)
                     optimiser.step()
+                for layer in self.constrained:
+                    layer.constrain()
                 totals += _tally(loss.detach(), logits.detach(), labels)
                 if (step + 1) % CHECK_EVERY == 0:
                     self._require_finite(self._means(totals)["loss"], epoch)
@@ -179,7 +183,7 @@ def _fresh_statistics(module: nn.Module) -> Iterator[None]:
         layer.momentum = momentum
 
 
-def _plan(rows: Tensor, batch_size: int) -> list[Tensor]:
+def batch_plan(rows: Tensor, batch_size: int) -> list[Tensor]:
     """Batches of rows. Batch norm needs two images, so a lone last one joins the batch before it."""
     plan = list(rows.split(batch_size))
     if len(plan[-1]) == 1:

@@ -39,7 +39,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
     "imagenet": _steps(60, 100, 160, 180),
     "imagenet-extended": _extended,
 }
-OPTIMISERS = ("adam", "adamw", "muon")
+OPTIMISERS = ("adam", "adamw", "muon", "sgd")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +49,9 @@ class Recipe(Augmentation):
     batch_size: int = 128  # over all processes together
     optimiser: str = "adamw"
     lr: float = 1e-3  # the peak
+    head_rate: float = 1.0  # the head's share of that rate
     schedule: str = "one-cycle"
-    weight_decay: float = 0.0  # of the base's kernels; coupled (L2) under "adam"
+    weight_decay: float = 0.0  # of the base's kernels; coupled (L2) under "adam" and "sgd"
     label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
@@ -60,6 +61,7 @@ class Recipe(Augmentation):
         checks.within("batch_size", self.batch_size, 2, whole=True)
         checks.one_of("optimiser", self.optimiser, OPTIMISERS)
         checks.within("lr", self.lr, 1e-12)
+        checks.within("head_rate", self.head_rate, 1e-12)
         checks.one_of("schedule", self.schedule, SCHEDULES)
         checks.within("weight_decay", self.weight_decay, 0)
         checks.within("label_smoothing", self.label_smoothing, 0, 1)
@@ -70,12 +72,17 @@ class Recipe(Augmentation):
     def optimisers(self, base: nn.Module, head: Head) -> list[torch.optim.Optimizer]:
         """Nothing in a head is decayed, so that both kinds get the same treatment."""
         kernels = [p for p in base.parameters() if p.ndim > 1]
-        rest = [p for p in base.parameters() if p.ndim <= 1] + list(head.parameters())
-        groups = [{"params": rest, "weight_decay": 0.0}]
+        rest = [p for p in base.parameters() if p.ndim <= 1]
+        groups = [{"params": rest + list(head.parameters()), "weight_decay": 0.0}]
+        if self.head_rate != 1:
+            apart = {"params": list(head.parameters()), "weight_decay": 0.0, "share": self.head_rate}
+            groups = [{"params": rest, "weight_decay": 0.0}, apart]
         extra: list[torch.optim.Optimizer] = []
         if kernels and self.optimiser == "muon":
             extra.append(Muon(kernels, self.lr, self.weight_decay))
         elif kernels:
             groups.append({"params": kernels, "weight_decay": self.weight_decay})
+        if self.optimiser == "sgd":
+            return [torch.optim.SGD(groups, self.lr, momentum=0.9)]
         kind = torch.optim.Adam if self.optimiser == "adam" else torch.optim.AdamW
         return [kind(groups, self.lr, eps=1e-7, fused=True), *extra]

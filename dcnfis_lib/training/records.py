@@ -15,7 +15,7 @@ from .. import files
 from . import hardware
 from .settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Record:
     environments: list[dict[str, Any]]  # more than one if the run was resumed elsewhere
     skipped: list[str]  # images that became unreadable during the run
     history: list[dict[str, float]]
+    threshold: float | None = None  # an image whose strongest omega is below this fires no rule
 
     @property
     def accuracy(self) -> float:
@@ -37,20 +38,14 @@ class Record:
 
     @property
     def committed(self) -> bool:
-        return all(environment["commit"] and not environment["modified"] for environment in self.environments)
+        return all(map(is_committed, self.environments))
 
     def as_json(self) -> str:
-        """One line for each field, and one for each epoch."""
-        fields: dict[str, Any] = {"format": FORMAT} | asdict(self)
-        epochs = ",\n".join(f"  {json.dumps(epoch)}" for epoch in fields.pop("history"))
-        lines = "".join(f' "{name}": {json.dumps(value)},\n' for name, value in fields.items())
-        return f'{{\n{lines} "history": [\n{epochs}\n ]\n}}\n'
+        return as_lines({"format": FORMAT} | asdict(self), "history")
 
     @classmethod
     def from_json(cls, text: str) -> "Record":
-        fields = json.loads(text)
-        if (format := fields.pop("format")) > FORMAT:
-            raise ValueError(f"it has format {format}, and this version reads up to {FORMAT}; upgrade dcnfis_lib")
+        fields = parse(text, FORMAT)
         return cls(**fields | {"settings": Settings(**fields["settings"])})
 
     def write(self, path: Path) -> None:
@@ -63,6 +58,25 @@ class Record:
             return cls.from_json(path.read_text(encoding="utf-8-sig"))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"{path} cannot be read as a run record: {error}") from error
+
+
+def as_lines(fields: dict[str, Any], table: str) -> str:
+    """JSON with one line for each field, and last, one for each row of the field `table`."""
+    lines = "".join(f' "{name}": {json.dumps(value)},\n' for name, value in fields.items() if name != table)
+    rows = ",\n".join(f"  {json.dumps(row)}" for row in fields[table])
+    return f'{{\n{lines} "{table}": [\n{rows}\n ]\n}}\n'
+
+
+def parse(text: str, newest: int) -> dict[str, Any]:
+    """The fields of a JSON file whose format this version knows."""
+    fields = json.loads(text)
+    if (format := fields.pop("format")) > newest:
+        raise ValueError(f"it has format {format}, and this version reads up to {newest}; upgrade dcnfis_lib")
+    return fields
+
+
+def is_committed(environment: dict[str, Any]) -> bool:
+    return bool(environment["commit"]) and not environment["modified"]
 
 
 def environment(device: torch.device, processes: int = 1) -> dict[str, Any]:

@@ -16,8 +16,9 @@ from .. import files
 from ..data.batches import Images
 from ..data.dataset import Data
 from ..data.folders import some
+from ..models.anchored import AnchoredHead
 from ..models.network import Network
-from . import hardware, records
+from . import anchoring, hardware, records
 from .features import Features, weights_digest
 from .loop import NUMERICS, Feed, Learner, Trainer
 from .records import Record
@@ -59,8 +60,8 @@ class Run:
         base = "frozen " if settings.frozen else "pretrained " if self.start else ""
         return (
             f"{base}{settings.backbone} with the {settings.head} head on {self.data.name}: "
-            f"{len(self.data.train):,} images at {self.format.height}x{self.format.width}, {settings.epochs} epochs, "
-            f"seed {settings.seed}, {settings.precision} on {self.device.type}"
+            f"{len(self.data.train) - settings.set_aside:,} images at {self.format.height}x{self.format.width}, "
+            f"{settings.epochs} epochs, seed {settings.seed}, {settings.precision} on {self.device.type}"
         )
 
     def _untrained(self) -> Network:
@@ -127,11 +128,16 @@ class Run:
             else Images(split, self.format, fabric.device, forgiving=True)
             for split in (data.train, data.test)
         ]
-        train = Feed(sources[0], torch.from_numpy(data.train.order))
+        is_aside = data.train.set_aside(settings.set_aside)[data.train.order]
+        train, aside = (Feed(sources[0], torch.from_numpy(data.train.order[rows])) for rows in (~is_aside, is_aside))
         test = Feed(sources[1], torch.from_numpy(data.test.order))
         learner = Learner(nn.Identity() if settings.frozen else network.features, network.head)
+        # A base that learns finds its own way to one centre at the origin, and does better for it.
+        if isinstance(network.head, AnchoredHead) and (self.start or settings.rules_per_class > 1):
+            anchoring.start(learner.to(fabric.device), network.head, train, data.train.labels, settings)
         trainer, checkpoint = Trainer(learner, settings, fabric, verbose), self.folder / "checkpoint.pt"
         environments = trainer.fit(train, test, checkpoint, environment)
+        threshold = anchoring.threshold(learner, aside, settings.batch_size)
         everyones = [sources[0].skipped | sources[1].skipped] * fabric.world_size
         if fabric.world_size > 1:
             torch.distributed.all_gather_object(everyones, everyones[0])
@@ -152,5 +158,6 @@ class Run:
             environments=environments,
             skipped=skipped,
             history=trainer.history,
+            threshold=threshold,
         ).write(self.folder / "record.json")
         checkpoint.unlink()

@@ -16,7 +16,7 @@ from .recipe import Recipe
 
 NORMALISATIONS = ("standard", "pixel-mean", "none")
 LARGEST_NATIVE, DEFAULT_SIDE = 64, 32  # the small backbones take images as they are up to this side, and else resized
-MAX_SIDE = 2048
+MAX_SIDE, MAX_RULES = 2048, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,8 @@ class Settings(Recipe):
     pretrained: bool = False
     frozen: bool = False  # train the head alone, on features computed once
     precision: str = "auto"
+    rules_per_class: int = 1  # of the anchored head
+    set_aside: int = 0  # training images that are not trained on, and calibrate the flag for unfamiliar images
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,6 +38,10 @@ class Settings(Recipe):
         checks.one_of("precision", self.precision, ["auto", *PRECISIONS])
         checks.flag("pretrained", self.pretrained)
         checks.flag("frozen", self.frozen)
+        checks.within("rules_per_class", self.rules_per_class, 1, MAX_RULES, whole=True)
+        checks.within("set_aside", self.set_aside, 0, whole=True)
+        if self.rules_per_class > 1 and self.head != "anchored":
+            raise ValueError("Only head='anchored' can have several rules for each class.")
         if self.size is not None:
             checks.within("size", self.size, backbones.MIN_SIDE, MAX_SIDE, whole=True)
         if self.pretrained and self.backbone in backbones.SMALL:
@@ -63,7 +69,8 @@ class Settings(Recipe):
     def network(self, data: Data) -> Network:
         """Seeded. The base is drawn first, so the two heads of one seed start from the same base."""
         with seeded(self.seed, torch.device("cpu")):
-            return Network(self.backbone, self.head, self.format(data).shape, len(data.classes), self.pretrained)
+            shape, classes = self.format(data).shape, len(data.classes)
+            return Network(self.backbone, self.head, shape, classes, self.pretrained, self.rules_per_class)
 
     def calibrate(self, extractor: Extractor, data: Data) -> None:
         """Set the normalisation, from the training split alone."""

@@ -71,7 +71,7 @@ def test_publish_copies_benchmarks_and_figures_and_refuses_uncommitted_code(reco
     for one in record(), record(name="mnist-validation"), record(name="private"), record(modified=True):
         one.write(runs / one.name / "record.json")
     plots.architecture().keep("fig01")
-    with pytest.raises(ValueError, match="uncommitted code made these runs: run-mnist-True"):
+    with pytest.raises(ValueError, match="uncommitted code made these: run-mnist-True"):
         recorded.publish()
     assert not recorded.folder().exists()
     (runs / "run-mnist-True/record.json").unlink()

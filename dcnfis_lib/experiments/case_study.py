@@ -1,0 +1,116 @@
+"""Section VI: the models and images that notebooks 05, 06, 07 and 09 look at."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import files
+from ..data.dataset import Data, Split
+from ..data.sources import FASHION, SAMPLE, load_named
+from ..explaining import rules
+from ..explaining.medoids import medoid
+from ..explaining.saliency import Panel
+from ..model import Model, load
+from ..models.heads import RuleHead
+from ..results import Evaluation
+from ..training.runs import Run
+from . import grid, protocols
+
+SHIPPED = {"none": "resnet29_fashion", "pixel-mean": "resnet29_fashion_mean"}  # by normalisation
+
+# The first 32 images of the class T-shirt/Top without sleeves, by their place in the official training set. They are
+# model-labelled: a vision-language model looked at the class's images in order. Cap sleeves count as sleeves.
+SLEEVELESS = (
+    *(2, 4, 64, 67, 101, 160, 186, 222, 377, 383, 392, 445, 530, 591, 601, 639),
+    *(700, 791, 808, 830, 837, 849, 910, 1005, 1031, 1071, 1104, 1170, 1325, 1420, 1479, 1590),
+)
+TOPS = FASHION.index("T-shirt/Top")
+
+
+def images(profile: str, demo_size: int) -> Data:
+    """All of Fashion-MNIST, or under `demo` its first training images and the sample's test images."""
+    if profile != "demo":
+        return load_named("fashion-mnist")
+    sample = load_named(SAMPLE)
+    return replace(sample, train=sample.train.take(slice(demo_size)))
+
+
+def sleeveless(train: Split) -> np.ndarray:
+    """Their rows in this split, found by their pixels, since a copy of the data may be in another order."""
+    return np.array([train.hashes.tolist().index(one) for one in load_named(SAMPLE).train.hashes[list(SLEEVELESS)]])
+
+
+def shipped(normalise: str = "none", device: str = "auto") -> Model | None:
+    path = files.home() / "data" / "models" / f"{SHIPPED[normalise]}.safetensors"
+    return load(path, device) if path.exists() else None
+
+
+def resnet29(profile: str, normalise: str = "none", device: str = "auto") -> Model:
+    """The case study's DCNFIS. The shipped models are the `short` profile's, which trains only what is missing."""
+    if profile != "paper" and (model := shipped(normalise, device)):
+        return model
+    if profile == "demo":
+        raise FileNotFoundError(f"data/models/{SHIPPED[normalise]}.safetensors is missing. Run this in the repository.")
+    settings = protocols.settings(profile, "fashion-mnist", "resnet29", normalise=normalise)
+    return grid.models([Run(load_named("fashion-mnist"), settings, device)])[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A model with one rule for each class, and its view of some training images."""
+
+    model: Model
+    train: Split
+
+    @cached_property
+    def features(self) -> Tensor:
+        return self.model.cached_features(self.train)
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        with torch.no_grad():
+            ranked = self.model.head(self.features).argsort(dim=1, descending=True)[:, :5]
+        return Evaluation(self.model.classes, self.train.labels, ranked.cpu().numpy())
+
+    @cached_property
+    def strongest(self) -> np.ndarray:
+        """The rule that each image fires most."""
+        assert isinstance(head := self.model.head, RuleHead)
+        return head.firing(self.features).argmax(dim=1).cpu().numpy()
+
+    @cached_property
+    def rule_medoids(self) -> dict[int, int]:
+        """Algorithm 2 as written: {rule: row}."""
+        assert isinstance(head := self.model.head, RuleHead)
+        return rules.clusters(head, self.features, self.train.labels).medoid.dropna().to_dict()
+
+    @cached_property
+    def representatives(self) -> dict[int, int]:
+        """{class: row}. Its rule's medoid if that is of the class, and else that of the images predicted as it."""
+        rows = {}
+        for label in range(len(self.model.classes)):
+            rows[label] = self.rule_medoids.get(label, -1)
+            if rows[label] < 0 or self.train.labels[rows[label]] != label:
+                members = np.flatnonzero(self.evaluation.predictions == label)
+                rows[label] = int(members[medoid(self.features[members])])
+        return rows
+
+    def pixels(self, rows: np.ndarray | list[int]) -> Tensor:
+        return self.model.pixels(self.train.take(rows))
+
+    def maps(self, rows: np.ndarray | list[int], targets: np.ndarray | list[int]) -> Tensor:
+        batches = zip(self.pixels(rows).split(64), torch.as_tensor(targets).split(64), strict=True)
+        return torch.cat([self.model.saliency(*batch)[0] for batch in batches])
+
+    def panels(self, rows: dict[int, int]) -> list[Panel]:
+        """One for each class, with its saliency for that class. A star marks an image that is not the rule's medoid."""
+        panels = [Panel(name, note="wins no image") for name in self.model.classes]
+        drawn = zip(rows.items(), self.pixels([*rows.values()]), self.maps([*rows.values()], [*rows]), strict=True)
+        for (label, row), image, saliency in drawn:
+            name, labelled = self.model.classes[label], self.model.classes[self.train.labels[row]]
+            star = "" if row == self.rule_medoids.get(label) else "*"
+            panels[label] = Panel(name + star, image, saliency, "" if name == labelled else f"is {labelled}")
+        return panels

@@ -1,0 +1,67 @@
+"""A rule base that decides alone, and whose centres sit among their images."""
+
+import torch
+from torch import Tensor, nn
+
+from .heads import RuleHead
+
+# The weights of the penalty's terms. docs/results.md says how they were chosen.
+PULL, HOLD, FIT, SPREAD = 0.1, 3.0, 1.0, 3.0
+RUNNERS_UP = 0.05  # of HOLD, for each rule of the class, so that one which wins no image drifts back among them
+
+
+class AnchoredHead(RuleHead):
+    """A class's score is the firing of its strongest rule. There is no linear term, and rules have no weights.
+
+    Add `penalty` to the cross-entropy: it is what holds the rules to their images.
+    """
+
+    def __init__(self, n_features: int, n_classes: int, rules_per_class: int = 1) -> None:
+        super().__init__(n_features, n_classes, rules_per_class)
+        self.log_beta = nn.Parameter(torch.zeros_like(self.mu))
+
+    @property
+    def beta(self) -> Tensor:  # type: ignore[override]
+        return self.log_beta.exp()
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[batch, classes]"""
+        return self.firing(x).unflatten(1, (-1, self.rules_per_class)).amax(dim=2)
+
+    def penalty(self, x: Tensor, labels: Tensor) -> Tensor:
+        """Between each image and the rule of its class that it fires most:
+
+        pull    draws the features and the centre together.
+        hold    draws the centre alone, against the cross-entropy's push away from other classes.
+        fit     gives the clauses the relative widths of the data, and leaves their common scale to the cross-entropy.
+        spread  makes different images depart from their centres in different directions. Without it the features
+                shrink to the few that tell the classes apart, and a foreign image looks like any other.
+        """
+        own = labels[:, None] * self.rules_per_class + torch.arange(self.rules_per_class, device=x.device)
+        with torch.autocast(x.device.type, enabled=False):
+            x = x.to(torch.promote_types(x.dtype, torch.float32))
+            held = (x.detach()[:, None] - self.mu[own]).square()  # [batch, the class's rules, features]
+            best = (held * self.beta[own]).sum(dim=2).argmin(dim=1, keepdim=True)
+            rule = own.gather(1, best)[:, 0]
+            mu, log_beta, away = self.mu[rule], self.log_beta[rule], held.mean(dim=2)
+            pull = (x - mu).square().mean(dim=1)
+            hold = away.gather(1, best)[:, 0] + RUNNERS_UP * away.mean(dim=1)
+            squares = (x - mu).detach().square()
+            squares = squares + squares.mean(dim=1, keepdim=True) + 1e-12  # a feature that never varies gets a width
+            fit = (squares * log_beta.exp()).mean(dim=1).log() - log_beta.mean(dim=1)
+            directions = nn.functional.normalize((x - mu.detach()) * (log_beta.detach() / 2).exp(), dim=1)
+            spread = (directions @ directions.T).square().fill_diagonal_(0).mean(dim=1)
+        # Only the gradient of `fit` means anything. Its value would turn the reported loss negative.
+        return PULL * pull + HOLD * hold + FIT * (fit - fit.detach()) + SPREAD * spread
+
+    @torch.no_grad()
+    def start(self, x: Tensor, labels: Tensor) -> None:
+        """Put each class's centres on its images' features: at their mean, or for several rules by k-means."""
+        for label in labels.unique().tolist():
+            own, centres = x[labels == label].float(), self.mu[label * self.rules_per_class :][: self.rules_per_class]
+            centres[:] = own.mean(dim=0)
+            if (count := min(self.rules_per_class, len(own.unique(dim=0)))) > 1:
+                from sklearn.cluster import KMeans
+
+                found = KMeans(count, n_init=3, random_state=0).fit(own.cpu().numpy()).cluster_centers_
+                centres[:count] = torch.from_numpy(found)

@@ -17,6 +17,8 @@ from .training.settings import LARGEST_NATIVE, Settings
 
 PHOTOGRAPHS = "resnet50.a1_in1k"
 MOST_ASIDE = 500
+# Memberships are pixels in [0, 1], and decay would only fight Eq. 1.
+FRNN = {"optimiser": "adam", "lr": 1e-2, "head_rate": 0.05, "weight_decay": 0, "normalise": "none", "standardise": True}
 
 
 def fit(
@@ -63,8 +65,8 @@ def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
     aside = min(max(len(data.train) // 10, ONE_IN - 1), MOST_ASIDE)
     distinct = len(set(data.train.hashes))
     common["set_aside"] = aside if aside <= min(distinct // 4, distinct - len(data.classes)) else 0
-    if chosen["backbone"] in frnn.BASES:  # memberships are pixels in [0, 1], and decay would only fight Eq. 1
-        return common | {"optimiser": "adam", "lr": 3e-3, "weight_decay": 0.0, "normalise": "none"}
+    if chosen["backbone"] in frnn.BASES:
+        return common | FRNN
     if pretrained:
         return common | {"optimiser": "adamw", "lr": 1e-3 if frozen else 3e-4}
     return common | {"optimiser": "muon", "lr": 1e-2 if chosen["backbone"] == "lenet" else 4e-3}

@@ -1,7 +1,7 @@
 """The model file: safetensors, with JSON in its metadata and no pickle. docs/api.md describes the format."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +13,6 @@ from . import files
 from .data.images import Format
 from .gallery import Gallery
 from .models.network import Network
-from .training.loop import seeded
 from .training.records import Record, parse
 
 FORMAT = 2
@@ -51,11 +50,7 @@ def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None
             raise ValueError("it holds weights that dcnfis_lib did not save")
         about = parse(metadata[KEY], FORMAT)
         record, format, classes = Record.from_json(about["record"]), Format(**about["input"]), about["classes"]
-        with seeded(0, torch.device("cpu")):  # building a network must not move the caller's generator
-            settings = record.settings
-            network = Network(
-                settings.backbone, settings.head, format.shape, len(classes), rules_per_class=settings.rules_per_class
-            )
+        network = replace(record.settings, pretrained=False).build(format, len(classes))
         network.load_state_dict(_section(tensors, "network."))
         gallery = None
         if about["rules"]:

@@ -15,6 +15,20 @@ class Threshold(nn.Module):
         return x * (x >= 0.5).to(x.dtype).clamp_(min=0.15)
 
 
+class StandardisedFlatten(nn.BatchNorm2d):
+    """Gives each map zero mean and unit variance, which lets the linear layer learn several times as fast.
+
+    It has no parameters, and once trained is a fixed scale and shift that the linear layer could absorb. So it changes
+    the path of training, and not what the network can compute.
+    """
+
+    def __init__(self, base: nn.Module) -> None:
+        super().__init__(len(list(base.parameters())[-1]), affine=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).flatten(1)
+
+
 def maxmin(maps: list[int], constraint: str, threshold: bool, channels: int, *_: int) -> nn.Module:
     layers: list[nn.Module] = []
     for before, after in zip([channels, *maps], maps, strict=False):

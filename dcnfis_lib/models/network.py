@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import checks
-from . import backbones
+from . import backbones, frnn
 from .anchored import AnchoredHead
 from .heads import DenseHead, FuzzyHead, Head
 
@@ -42,10 +42,15 @@ class Network(nn.Module):
         n_classes: int,
         pretrained: bool = False,
         rules_per_class: int = 1,
+        standardise: bool = False,
     ) -> None:
         super().__init__()
         checks.one_of("head", head, HEADS)
-        self.features = Extractor(backbones.build(backbone, shape, pretrained), shape)
+        base = backbones.build(backbone, shape, pretrained)
+        if standardise:
+            assert isinstance(base, nn.Sequential)
+            base[-1] = frnn.StandardisedFlatten(base)
+        self.features = Extractor(base, shape)
         with evaluating(self.features), torch.no_grad():
             try:
                 self.n_features: int = self.features(torch.zeros(1, *shape)).shape[1]

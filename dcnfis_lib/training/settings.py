@@ -8,7 +8,7 @@ from .. import checks
 from ..data.batches import Images
 from ..data.dataset import Data
 from ..data.images import Format
-from ..models import backbones
+from ..models import backbones, frnn
 from ..models.network import HEADS, Extractor, Network
 from .hardware import PRECISIONS, has_fast_bf16
 from .loop import seeded
@@ -29,6 +29,7 @@ class Settings(Recipe):
     frozen: bool = False  # train the head alone, on features computed once
     precision: str = "auto"
     rules_per_class: int = 1  # of the anchored head
+    standardise: bool = False  # an FRNN base's last maps
     set_aside: int = 0  # training images that are not trained on, and calibrate the flag for unfamiliar images
 
     def __post_init__(self) -> None:
@@ -40,6 +41,9 @@ class Settings(Recipe):
         checks.flag("frozen", self.frozen)
         checks.within("rules_per_class", self.rules_per_class, 1, MAX_RULES, whole=True)
         checks.within("set_aside", self.set_aside, 0, whole=True)
+        checks.flag("standardise", self.standardise)
+        if self.standardise and self.backbone not in frnn.BASES:
+            raise ValueError(f"Only the FRNN paper's backbones take standardise=True, and {self.backbone} is not one.")
         if self.rules_per_class > 1 and self.head != "anchored":
             raise ValueError("Only head='anchored' can have several rules for each class.")
         if self.size is not None:
@@ -52,8 +56,8 @@ class Settings(Recipe):
     def precision_on(self, device: torch.device) -> str:
         if self.precision != "auto":
             return self.precision
-        # LeNet and a lone head are too small for bfloat16 to repay its conversions.
-        return "bf16" if has_fast_bf16(device) and self.backbone != "lenet" and not self.frozen else "fp32"
+        small = self.frozen or self.backbone in ["lenet", *frnn.BASES]  # bfloat16 would not repay its conversions
+        return "bf16" if has_fast_bf16(device) and not small else "fp32"
 
     def format(self, data: Data) -> Format:
         if self.backbone not in backbones.SMALL:
@@ -68,9 +72,12 @@ class Settings(Recipe):
 
     def network(self, data: Data) -> Network:
         """Seeded. The base is drawn first, so the two heads of one seed start from the same base."""
+        return self.build(self.format(data), len(data.classes))
+
+    def build(self, format: Format, classes: int) -> Network:
+        options = self.pretrained, self.rules_per_class, self.standardise
         with seeded(self.seed, torch.device("cpu")):
-            shape, classes = self.format(data).shape, len(data.classes)
-            return Network(self.backbone, self.head, shape, classes, self.pretrained, self.rules_per_class)
+            return Network(self.backbone, self.head, format.shape, classes, *options)
 
     def calibrate(self, extractor: Extractor, data: Data) -> None:
         """Set the normalisation, from the training split alone."""

@@ -12,7 +12,7 @@ from ..training.settings import Settings
 from . import protocols, published
 from .statistics import spread
 
-DATA = ("mnist", "cifar10")
+HEAD_RATES = {"mnist": 0.2, "cifar10": 0.05, SAMPLE: 0.1}  # the more inputs are lit, the smaller its steps must be
 GROUP = ["data", "model", "source", "variant", "protocol"]
 MEASURES = ["train_accuracy", "train_loss", "test_accuracy", "test_loss"]
 
@@ -32,14 +32,8 @@ def settings(profile: str, data: str, backbone: str, seed: int = 0, epochs: int 
         row = NETWORKS["conv2d-relu" if backbone == "conv2d" else backbone][0]
         length = int(published.frnn().epochs[data, row])
         return replace(recipe, optimiser="sgd", lr=1e-4, schedule="constant", batch_size=8, epochs=epochs or length)
-    return replace(recipe, optimiser="adam", **SHORT[data] | ({"epochs": epochs} if epochs else {}))
-
-
-SHORT: dict[str, dict] = {
-    "mnist": {"lr": 1e-2, "batch_size": 64, "epochs": 4},
-    "cifar10": {"lr": 3e-3, "batch_size": 32, "epochs": 5},
-    SAMPLE: {"lr": 1e-2, "batch_size": 64, "epochs": 3},
-}
+    short: dict = {"optimiser": "adam", "lr": 1e-2, "batch_size": 64, "standardise": True}
+    return replace(recipe, head_rate=HEAD_RATES[data], epochs=epochs or (2 if profile == "demo" else 4), **short)
 
 
 def runs(source: str, records: Iterable[Record]) -> pd.DataFrame:
@@ -47,7 +41,7 @@ def runs(source: str, records: Iterable[Record]) -> pd.DataFrame:
     rows = []
     for record in records:
         data, backbone, last = record.data["name"], record.settings.backbone, record.history[-1]
-        if data in SHORT and backbone in NETWORKS:
+        if data in HEAD_RATES and backbone in NETWORKS:
             profiles = ["demo"] if data == SAMPLE else ["short", "paper"]
             protocol = protocols.nearest(record, {name: settings(name, data, backbone) for name in profiles})
             if record.settings.head != "dense":

@@ -25,7 +25,7 @@ class Measurement:
 
     @property
     def name(self) -> str:
-        return f"{self.topic}-{files.fingerprint([self.about, self.runs])}"
+        return f"{self.topic}-{files.fingerprint(self.about)}"
 
     @property
     def committed(self) -> bool:

@@ -1,7 +1,7 @@
 """The committed records, measurements and figures, and the one step that adds to them."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -24,10 +24,20 @@ def records(tuning: bool = False) -> list[Record]:
 
 
 def table(topic: str) -> pd.DataFrame:
-    """The rows of every committed measurement of one topic."""
-    if not (found := measurements.within(folder(), topic)):
+    """The rows of the committed measurements of one topic under the `short` profile."""
+    if not (found := [one.table for one in measurements.within(folder(), topic) if one.about["profile"] == "short"]):
         raise FileNotFoundError(f"{folder()} has no measurement of {topic}. Run this notebook in the repository.")
-    return pd.concat([measurement.table for measurement in found], ignore_index=True)
+    return pd.concat(found, ignore_index=True)
+
+
+def report(topic: str, measured: pd.DataFrame, used: Iterable[Record], profile: str) -> pd.DataFrame:
+    """What a notebook has measured. Under `demo` the recorded rows follow it; otherwise it is kept for `publish`."""
+    shown = {"live": measured}
+    if profile == "demo":
+        shown["recorded"] = table(topic).set_index(measured.index.names)
+    else:
+        measurements.keep(topic, measured, used, profile=profile)
+    return pd.concat(shown, names=["source"])
 
 
 def figure(name: str) -> Path:

@@ -12,6 +12,7 @@ from . import costs, protocols, published, statistics
 from .published import HEADS
 
 GROUP = ["data", "backbone", "source", "protocol"]
+SHORT = "short(, precision=bf16)?"  # the protocols that count as the short profile
 
 
 def protocol(record: Record) -> str:
@@ -69,7 +70,7 @@ def verdicts(table: pd.DataFrame, margin: float, head: str = "fuzzy") -> pd.Data
 
 def not_run(table: pd.DataFrame) -> pd.DataFrame:
     """The cells that lack a `short` run of either head, with what one run costs and the command for it."""
-    short, speeds, rows = table[table.protocol.str.fullmatch("short(, precision=bf16)?")], costs.measured(), []
+    short, speeds, rows = table[table.protocol.str.fullmatch(SHORT)], costs.measured(), []
     for data, backbone in protocols.TABLE_I:
         have = set(short["head"][(short.data == data) & (short.backbone == backbone)])
         if missing := [head for head in HEADS if head not in have]:

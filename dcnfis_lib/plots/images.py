@@ -65,10 +65,10 @@ def sheet(
         axes.set(xticks=[], yticks=[], frame_on=False)
     for axes, cell in zip(grid.flat, cells, strict=False):
         _draw(axes, cell, width)
+    above = 6 + 13 * max(len(axes.get_title().splitlines()) for axes in grid[0])
     for axes, heading in zip(grid[0], columns, strict=False):
-        above = 5 + 1.3 * 9 * len(axes.get_title().splitlines()) + 4 * bool(axes.get_title())
         place = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "center", "va": "bottom"}
-        axes.annotate(wrap(heading, width), (0.5, 1), (0, above), weight="bold", fontsize=8, **place)
+        axes.annotate(wrap(heading, 1.25 * width), (0.5, 1), (0, above), weight="bold", fontsize=8, **place)
     for axes, heading in zip(grid[:, 0], sides, strict=False):
         axes.set_ylabel(wrap(heading, 1.2), rotation=0, ha="right", va="center")
     if any(cell.saliency is not None for cell in cells):

@@ -87,6 +87,11 @@ class Study:
         assert isinstance(head := self.model.head, RuleHead)
         return rules.clusters(head, self.features, self.train.labels).medoid.dropna().to_dict()
 
+    @property
+    def fitting_medoids(self) -> int:
+        """How many rules have a medoid of their own class."""
+        return sum(int(self.train.labels[row] == rule) for rule, row in self.rule_medoids.items())
+
     @cached_property
     def representatives(self) -> dict[int, int]:
         """{class: row}. Its rule's medoid if that is of the class, and else that of the images predicted as it."""

@@ -17,6 +17,7 @@ from .statistics import spread
 CLUSTERS_PER_CLASS, FUZZIFIER, COMPONENTS, ROUNDS = 10, 1.1, 30, 30
 
 DEEP = {"FCM": "Deep_FCM", "GK": "Deep_GK"}
+COLUMNS = ["method", "data", "backbone", "seed", "accuracy"]
 TRAINED = ["DCNFIS", *DEEP.values(), "FRNN", *DEEP]
 
 
@@ -51,7 +52,7 @@ def ours(records: list[Record], clustered: pd.DataFrame) -> pd.DataFrame:
         fuzzy[quoted & (fuzzy.protocol == "short")].assign(method="FRNN", accuracy=lambda rows: rows.test_accuracy),
         clustered[(clustered.backbone == "pixels") | (clustered.backbone == clustered.data.map(chosen))],
     ]
-    return pd.concat([part[["method", "data", "backbone", "seed", "accuracy"]] for part in parts], ignore_index=True)
+    return pd.concat([part[COLUMNS] for part in parts], ignore_index=True)
 
 
 def summary(cells: pd.DataFrame) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 
 import dcnfis_lib as dc
-from dcnfis_lib import gallery, plots
+from dcnfis_lib import fitting, gallery, plots, storage
 
 
 def test_evaluate_predict_and_the_record_agree(model, small):
@@ -82,7 +82,9 @@ def test_explain_names_its_method_where_it_cannot_guide(tree):
     assert "integrated gradients" in repr(model.explain(root / "red/0.png"))
 
 
-@pytest.mark.parametrize("backbone, head", [("lenet", "fuzzy"), ("lenet", "dense"), ("test_resnet", "fuzzy")])
+@pytest.mark.parametrize(
+    "backbone, head", [("lenet", "fuzzy"), ("lenet", "dense"), ("test_resnet", "anchored"), ("maxmin", "dense")]
+)
 def test_a_saved_model_needs_no_data(tree, tmp_path, runs, backbone, head):
     root = tree({"$bl_ue$ \\x <b>": 8, "red": 8}, mixed=True)
     model, image = dc.fit(root, backbone, head, epochs=3, size=32, pretrained=False), Image.effect_noise((50, 40), 30)
@@ -92,23 +94,27 @@ def test_a_saved_model_needs_no_data(tree, tmp_path, runs, backbone, head):
     loaded = dc.load(tmp_path / "new/pets.safetensors")
     assert loaded.predict(image).equals(model.predict(image)) and loaded.record == model.record
     assert loaded.explain(image)._repr_png_() == model.explain(image)._repr_png_()
-    if head == "fuzzy":
+    if head != "dense":
         pd.testing.assert_frame_equal(loaded.rules(), model.rules())
 
 
 def test_thumbnails_are_counted_and_can_be_left_out(model, small, tmp_path, capsys):
     model.save(path := tmp_path / "a.safetensors")
-    assert f"with {model.rules().medoid.count()} thumbnails" in capsys.readouterr().out
+    stored = safetensors.torch.load_file(path)
+    different = {pixels.numpy().tobytes() for name, pixels in stored.items() if name.startswith(("thumb", "example"))}
+    assert f"with {len(different)} thumbnails" in capsys.readouterr().out
     model.save(path, thumbnails=False)
     assert "with 0 thumbnails" in capsys.readouterr().out
-    assert b"thumbnail." not in path.read_bytes() and b"train[" not in path.read_bytes()
+    assert not any(word in path.read_bytes() for word in (b"thumbnail.", b"example.", b"train["))
+    assert dc.load(path).explain(small.test.image(0))._repr_png_()
     assert dc.load(path).explain(small.test.image(0)).panels[1].note == "saved without thumbnails"
 
 
 def test_thumbnails_are_capped(model, small, monkeypatch):
     monkeypatch.setattr(gallery, "MAX_BYTES", 2000)
     capped = replace(model, _gallery=small.train)
-    assert 0 < sum(pixels.numel() for pixels in capped.gallery.thumbnails.values()) <= 2000
+    for kept in capped.gallery.thumbnails, capped.gallery.examples:
+        assert 0 < sum(pixels.numel() for pixels in kept.values()) <= 2000
     assert capped.explain(small.test.image(0)).panels[1].note.split(", ")[-1] == "from a reduced copy"
 
 
@@ -126,7 +132,10 @@ def test_bad_model_files_say_why(model, tmp_path):
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(ValueError, match="damaged"):
         dc.load(path)
-    for metadata, message in (None, "did not save"), ({"dcnfis": json.dumps({"format": 2})}, "upgrade"):
+    for metadata, message in (
+        (None, "did not save"),
+        ({"dcnfis": json.dumps({"format": storage.FORMAT + 1})}, "upgrade"),
+    ):
         safetensors.torch.save_file({"x": torch.zeros(1)}, path, metadata)
         with pytest.raises(ValueError, match=message):
             dc.load(path)
@@ -144,6 +153,9 @@ def test_bad_model_files_say_why(model, tmp_path):
         ({"backbone": "test_convnext", "size": 16, "pretrained": False}, "cannot take 16x16"),
         ({"device": "tpu"}, "not available"),
         ({"frozen": True}, "random weights"),
+        ({"rules_per_class": 2}, "Only head='anchored'"),
+        ({"standardise": True}, "Only the FRNN"),
+        ({"set_aside": 595}, "none to train on"),
     ],
 )
 def test_fit_refuses_bad_options(small, options, message):
@@ -152,7 +164,7 @@ def test_fit_refuses_bad_options(small, options, message):
 
 
 def test_import_is_light():
-    heavy = "{'umap', 'captum', 'matplotlib', 'timm', 'lightning'}"
+    heavy = "{'umap', 'captum', 'matplotlib', 'timm', 'lightning', 'numba', 'sklearn'}"
     code = f"import sys, dcnfis_lib; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
@@ -170,3 +182,10 @@ def test_a_model_can_be_saved_after_its_images_are_gone(tree, tmp_path, lost):
 def test_evaluate_all_of_a_separate_folder(model, small):
     both = model.evaluate(small, "all").confusion
     assert both.equals(model.evaluate(small, "train").confusion + model.evaluate(small).confusion)
+
+
+def test_fit_chooses_a_backbone_for_the_images(tree, monkeypatch):
+    monkeypatch.setattr(fitting, "train", lambda data, settings, *_: settings)
+    uniform, mixed = (dc.fit(tree({"red": 60, "blue": 60}, str(kind), mixed=kind)) for kind in (False, True))
+    assert (uniform.backbone, uniform.frozen, uniform.set_aside) == ("lenet", False, 19)
+    assert (mixed.backbone, mixed.pretrained, mixed.frozen) == ("resnet50.a1_in1k", True, True)

@@ -23,7 +23,7 @@ def plan(runs: Sequence[Run]) -> pd.DataFrame:
     for run in runs:
         data, settings, seconds = run.data, run.settings, 0.0
         if not run.finished:
-            if (kind := (data.digest, replace(settings, seed=0, head="fuzzy"))) not in rates:
+            if (kind := (data.digest, replace(settings, seed=0, head="fuzzy", rules_per_class=1))) not in rates:
                 rates[kind] = costs.images_per_second(data, settings, run.device)
                 if settings.frozen:  # the first such run computes the features for all
                     base_rate = costs.images_per_second(data, settings, run.device, base_pass=True)

@@ -47,7 +47,7 @@ def cluster(x: Tensor, count: int, fuzzifier: float, ellipsoids: bool, seed: int
     for _ in range(rounds):
         weights = memberships**fuzzifier
         totals = weights.sum(dim=0)[:, None]
-        weights = weights / totals.clamp(min=torch.finfo(x.dtype).tiny)
+        weights = weights / totals.T.clamp(min=torch.finfo(x.dtype).tiny)
         centres = torch.where(totals > 0, weights.T @ x, clusters.centres)
         clusters = Clusters(centres, None if products is None else _metrics(weights.T @ products, centres), fuzzifier)
         before, memberships = memberships, clusters.memberships(x, products)

@@ -13,7 +13,8 @@ def explanation(explained: Explanation) -> Picture:
     if explained.decision is None:
         return panels(explained.panels, repr(explained), width=2.0)
     figure = Picture(11.5, 4.9, repr(explained))
-    left, right = figure.subfigures(1, 2, width_ratios=[1, 1.05])
+    halves = figure.add_gridspec(1, 2)
+    left, right = (figure.add_subfigure(halves[place]) for place in (0, 1))
     draw_panels(left, explained.panels, width=1.6)
     _clauses(right, explained.decision, wrap(explained.label, 1.3, 1), wrap(explained.rival, 1.3, 1))
     return figure

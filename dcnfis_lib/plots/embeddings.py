@@ -33,11 +33,11 @@ def embeddings(layouts: Mapping[str, np.ndarray], labels: np.ndarray, classes: S
 def highlighted(points: np.ndarray, group: np.ndarray, chosen: np.ndarray, medoid: int, title: str) -> Picture:
     """Close on the points of the mask `group`, with the rows `chosen` and the medoid marked."""
     figure = Picture(6.4, 5.4, title)
-    axes, size = figure.subplots(), 4 * _size(len(points))
-    axes.scatter(*points[~group].T, s=size, color="#CCCCCC", linewidths=0, label="other classes")
-    axes.scatter(*points[group].T, s=size, color=BLUE, alpha=0.6, linewidths=0, label="T-shirt/Top")
-    axes.scatter(*points[chosen].T, s=36, c=ORANGE, edgecolors="k", marker="^", label="sleeveless (model-labelled)")
-    axes.scatter(*points[medoid], s=220, color="white", edgecolors="black", marker="*", label="medoid")
+    axes, size, (x, y) = figure.subplots(), 4 * _size(len(points)), points.T
+    axes.scatter(x[~group], y[~group], s=size, color="#CCCCCC", linewidths=0, label="other classes")
+    axes.scatter(x[group], y[group], s=size, color=BLUE, alpha=0.6, linewidths=0, label="T-shirt/Top")
+    axes.scatter(x[chosen], y[chosen], s=36, c=ORANGE, edgecolors="k", marker="^", label="sleeveless (model-labelled)")
+    axes.scatter(x[medoid], y[medoid], s=220, color="white", edgecolors="black", marker="*", label="medoid")
     seen = np.concatenate([np.percentile(points[group], [5, 95], axis=0), points[chosen], points[[medoid]]])
     low, high = seen.min(axis=0) - 1, seen.max(axis=0) + 1
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))

@@ -71,7 +71,7 @@ def sheet(
         axes.annotate(wrap(heading, 1.25 * width), (0.5, 1), (0, above), weight="bold", fontsize=8, **place)
     for axes, heading in zip(grid[:, 0], sides, strict=False):
         axes.set_ylabel(wrap(heading, 1.2), rotation=0, ha="right", va="center")
-    if any(cell.saliency is not None for cell in cells):
+    if any(cell.image is None and cell.saliency is not None for cell in cells):
         _saliency_bar(figure, grid)
     return figure
 

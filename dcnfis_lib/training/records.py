@@ -46,7 +46,7 @@ class Record:
     @classmethod
     def from_json(cls, text: str) -> "Record":
         fields = parse(text, FORMAT)
-        return cls(**fields | {"settings": Settings(**fields["settings"])})
+        return cls(settings=Settings(**fields.pop("settings")), **fields)
 
     def write(self, path: Path) -> None:
         with files.atomically(path) as scratch:

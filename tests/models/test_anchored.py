@@ -1,0 +1,35 @@
+import pytest
+import torch
+
+import dcnfis_lib as dc
+
+
+@pytest.mark.parametrize("rules", [1, 3])
+def test_a_class_scores_its_strongest_rule_and_nothing_else(rules):
+    head, x = dc.AnchoredHead(5, 4, rules).double(), torch.randn(9, 5, dtype=torch.float64)
+    for parameter in head.parameters():
+        parameter.data.normal_()
+    omega = (-0.5 * head.beta * (x[:, None] - head.mu) ** 2).sum(dim=2)
+    torch.testing.assert_close(head.firing(x), omega)
+    torch.testing.assert_close(head(x), torch.stack([part.amax(dim=1) for part in omega.split(rules, dim=1)], dim=1))
+
+
+def test_in_a_plain_loop_the_centres_find_the_modes_of_their_classes():
+    modes = torch.tensor([[0.0, 0], [6, 6], [0, 6], [6, 0]])  # no single rule for each class could do it
+    x, labels = modes.repeat_interleave(50, dim=0) + 0.3 * torch.randn(200, 2), torch.arange(200) // 100
+    head = dc.AnchoredHead(2, 2, rules_per_class=2)
+    head.start(x, labels)
+    head.mu.data += 1
+    optimiser = torch.optim.Adam(head.parameters(), 0.02)
+    for _ in range(200):
+        optimiser.zero_grad()
+        (torch.nn.functional.cross_entropy(head(x), labels) + head.penalty(x, labels).mean()).backward()
+        optimiser.step()
+    assert torch.equal(head(x).argmax(dim=1), labels) and torch.cdist(modes, head.mu).amin(dim=1).max() < 0.4
+
+
+def test_the_penalty_survives_dead_features_and_autocast():
+    head, x = dc.AnchoredHead(4, 2), torch.zeros(3, 4, dtype=torch.bfloat16, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        head.penalty(x, torch.tensor([0, 1, 1])).sum().backward()
+    assert all(tensor.grad.isfinite().all() for tensor in (x, head.mu, head.log_beta))

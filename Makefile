@@ -6,7 +6,7 @@ ENV ?= .venv
 export PATH := $(abspath $(ENV))/bin:$(PATH)
 RUN := "$(abspath $(ENV))/bin/python" -m
 
-.PHONY: run test lint lab benchmark env
+.PHONY: run test lint lab benchmark figures env
 
 run: env
 	@mkdir -p runs
@@ -27,6 +27,14 @@ lab: env
 
 benchmark: env
 	$(RUN) benchmarks
+
+# Figures 3-12, Tables IV and V and the FRNN paper's figures, from the complete data. Trains what is missing.
+figures: env
+	@mkdir -p runs
+	set -e; for notebook in notebooks/0[5-8]_*.ipynb; do \
+		$(RUN) papermill $$notebook runs/$$(basename $$notebook) -p profile short --log-output; \
+	done
+	$(RUN) dcnfis_lib.experiments publish
 
 env: $(ENV)/.ready
 

@@ -8,10 +8,11 @@ import torch
 
 from dcnfis_lib.training import hardware
 
-from . import costs, head, medoid, scale, target, training
+from . import costs, head, maxmin, medoid, scale, target, training
 
 BENCHMARKS = {
     "head": head.run,
+    "maxmin": maxmin.run,
     "step": training.step,
     "throughput": training.throughput,
     "medoid": medoid.run,

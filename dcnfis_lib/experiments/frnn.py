@@ -32,8 +32,10 @@ def settings(profile: str, data: str, backbone: str, seed: int = 0, epochs: int 
         row = NETWORKS["conv2d-relu" if backbone == "conv2d" else backbone][0]
         length = int(published.frnn().epochs[data, row])
         return replace(recipe, optimiser="sgd", lr=1e-4, schedule="constant", batch_size=8, epochs=epochs or length)
-    short: dict = {"optimiser": "adam", "lr": 1e-2, "batch_size": 64, "standardise": True}
-    return replace(recipe, head_rate=HEAD_RATES[data], epochs=epochs or (2 if profile == "demo" else 4), **short)
+    recipe = replace(recipe, optimiser="adam", batch_size=64, epochs=epochs or (2 if profile == "demo" else 4))
+    if data == "cifar10" and backbone.startswith("conv2d"):  # ten points better on a validation split
+        return replace(recipe, lr=3e-3, head_rate=0.5)
+    return replace(recipe, lr=1e-2, head_rate=HEAD_RATES[data], standardise=True)
 
 
 def runs(source: str, records: Iterable[Record]) -> pd.DataFrame:

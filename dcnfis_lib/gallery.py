@@ -13,6 +13,7 @@ from .data.dataset import Split
 from .data.images import Format
 from .explaining import rules
 from .models.heads import RuleHead
+from .training import progress
 
 MAX_BYTES = 32 * 2**20  # of all medoids together, and again of all examples; past it they are reduced
 EXAMPLES, EXAMPLE_SIDE = 3, 64  # for each feature, and their most pixels a side
@@ -74,7 +75,7 @@ def _thumbnails(train: Split, rows: list[int], format: Format, side: int) -> dic
     scale = min(math.sqrt(MAX_BYTES / (max(len(rows), 1) * math.prod(format.shape))), side / max(format.shape), 1)
     small = Format(format.channels, max(int(format.height * scale), 1), max(int(format.width * scale), 1))
     thumbnails, lost = {}, []
-    for row in rows:
+    for row in progress.bar(rows, "thumbnails", len(rows)):
         try:
             thumbnails[row] = torch.tensor(small.fit(images.read(format.fit(train.image(row)))))
         except images.UnreadableImage as error:

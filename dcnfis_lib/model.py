@@ -112,8 +112,9 @@ class Model:
             raise ValueError(f"explain takes one image, not {len(pixels)}.")
         with torch.no_grad(), evaluating(self.network):
             features = self.network.features(pixels)
-            chances = self.head(features)[0].softmax(dim=0)
-        label, other = chances.argsort(descending=True, stable=True)[:2].tolist()
+            scores = self.head(features)[0]
+        chances = scores.softmax(dim=0)
+        label, other = scores.argsort(descending=True, stable=True)[:2].tolist()
         if rival is not None and (other := self._number(rival)) == label:
             raise ValueError(f"{rival} is the predicted class. Name another as its rival.")
         maps, method = self.saliency(pixels, label)

@@ -54,7 +54,7 @@ def resnet29(profile: str, normalise: str = "none", device: str = "auto") -> Mod
         return model
     if profile == "demo":
         raise FileNotFoundError(f"data/models/{SHIPPED[normalise]}.safetensors is missing. Run this in the repository.")
-    settings = protocols.settings(profile, "fashion-mnist", "resnet29", normalise=normalise)
+    settings = protocols.settings(profile, "fashion-mnist", "resnet29", normalise=normalise, precision="fp32")
     return grid.models([Run(load_named("fashion-mnist"), settings, device)])[0]
 
 

@@ -56,6 +56,6 @@ def _novelty(study: Study, *features: Tensor) -> dict[str, float]:
     if isinstance(head, RuleHead):
         return {"AUROC, firing": geometry.auroc(*(head.firing(x).amax(dim=1) for x in features))}
     return {
-        "AUROC, softmax": geometry.auroc(*(head(x).double().softmax(dim=1).amax(dim=1) for x in features)),
+        "AUROC, softmax": geometry.auroc(*(head(x).cpu().double().softmax(dim=1).amax(dim=1) for x in features)),
         "AUROC, Mahalanobis": geometry.auroc(*(-geometry.mahalanobis(study.features, labels, x) for x in features)),
     }

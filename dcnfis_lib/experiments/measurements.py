@@ -18,7 +18,7 @@ FORMAT = 1
 @dataclass(frozen=True, eq=False)
 class Measurement:
     topic: str
-    about: dict[str, Any]  # what was measured; a second measurement of the same replaces the first
+    about: dict[str, Any]  # what was measured
     runs: list[str]  # whose models were used
     environment: dict[str, Any]
     table: pd.DataFrame
@@ -26,6 +26,18 @@ class Measurement:
     @property
     def name(self) -> str:
         return f"{self.topic}-{files.fingerprint(self.about)}"
+
+    @property
+    def evidence(self) -> int:
+        """Grows with the seeds (rows) and the images (a column `n`) behind it."""
+        return len(self.table) + int(self.table["n"].sum() if "n" in self.table else 0)
+
+    def path(self, folder: Path) -> Path:
+        return folder / "measurements" / f"{self.name}.json"
+
+    def supersedes(self, folder: Path) -> bool:
+        """Whether it should replace the folder's measurement of the same thing. A smaller trial does not."""
+        return not self.path(folder).exists() or self.evidence >= self.read(self.path(folder)).evidence
 
     @property
     def committed(self) -> bool:
@@ -49,7 +61,8 @@ def keep(topic: str, table: pd.DataFrame, used: Iterable[records.Record], **abou
     """Write a table, with its named index as columns, to the runs folder. `publish` copies it from there."""
     flat, runs = table.reset_index(drop=not any(table.index.names)), sorted(record.name for record in used)
     measurement = Measurement(topic, about, runs, records.environment(torch.device("cpu")), flat)
-    measurement.write(files.runs_folder() / "measurements" / f"{measurement.name}.json")
+    if measurement.supersedes(files.runs_folder()):
+        measurement.write(measurement.path(files.runs_folder()))
 
 
 def within(folder: Path, topic: str = "*") -> list[Measurement]:

@@ -50,9 +50,9 @@ def live() -> list[Record]:
 
 
 def publish(runs: Sequence[Path] = ()) -> list[Path]:
-    """Copy the records of these run folders into the repository, with what notebooks measured and drew.
+    """Copy the records of these run folders into the repository.
 
-    By default that is every finished run on the papers' data sets; runs on other data go only when named.
+    By default that is every finished run on the papers' data sets, with what notebooks measured and drew.
     Nothing is copied if uncommitted code made any of them. A record that is already there is never replaced.
     """
     found = [Record.read(Path(run) / "record.json") for run in runs]
@@ -64,7 +64,8 @@ def publish(runs: Sequence[Path] = ()) -> list[Path]:
         for record in found
     }
     new: dict[Path, Record | Measurement] = {path: record for path, record in targets.items() if not path.exists()}
-    new |= {folder() / "measurements" / f"{one.name}.json": one for one in measurements.within(files.runs_folder())}
+    if not runs:
+        new |= {one.path(folder()): one for one in measurements.within(files.runs_folder()) if one.supersedes(folder())}
     if refused := [record.name for record in new.values() if not record.committed]:
         raise ValueError(
             f"Nothing was published, because uncommitted code made these: {', '.join(refused)}. "
@@ -73,7 +74,7 @@ def publish(runs: Sequence[Path] = ()) -> list[Path]:
     for path, record in new.items():
         record.write(path)
     copied = list(new)
-    for drawn in sorted((files.runs_folder() / "figures").glob("*.png")):
+    for drawn in [] if runs else sorted((files.runs_folder() / "figures").glob("*.png")):
         with files.atomically(target := figure(drawn.stem)) as scratch:
             shutil.copyfile(drawn, scratch)
         copied.append(target)

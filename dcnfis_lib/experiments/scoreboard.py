@@ -12,11 +12,11 @@ from .statistics import interval, spread
 from .verdicts import NO, NOT_RUN, OPEN, YES, Claim, every, exceeds, holds, reaches, written
 
 MARGIN = 0.5  # points within which two models count as equally accurate
+PROFILES = f"{table_i.SHORT}|paper"
 ILLUSTRATIONS = {
     "Figure 1": "fig01_architecture",
     "Figure 2": "fig02_guided_backpropagation",
     "Figure 5": "fig05_tshirt_dress",
-    "Figure 7": "fig07_correct",
     "Figure 9": "fig09_sleeveless",
     "Figure 12": "fig12_mean_image",
     "FRNN Figure 1": "frnn_fig01_activations",
@@ -31,8 +31,8 @@ def claims() -> pd.DataFrame:
 
 def _measured(topic: str) -> Iterator[tuple[str, pd.DataFrame]]:
     """(profile, rows). A user's measurement stands in for the committed one of the same thing."""
-    folders = recorded.folder(), files.runs_folder()
-    found = {one.name: one for folder in folders for one in measurements.within(folder, topic)}.values()
+    own = [one for one in measurements.within(files.runs_folder(), topic) if one.supersedes(recorded.folder())]
+    found = {one.name: one for one in measurements.within(recorded.folder(), topic) + own}.values()
     for profile in sorted({one.about["profile"] for one in found}, reverse=True):
         yield profile, pd.concat([one.table for one in found if one.about["profile"] == profile], ignore_index=True)
 
@@ -44,8 +44,7 @@ def _or_not_run(where: str, claim: str, paper: object, results: list[tuple[str, 
 
 def _table_i(records: list[Record]) -> Iterator[Claim]:
     runs = table_i.runs("", records)
-    runs = runs[runs.protocol.str.fullmatch(f"{table_i.SHORT}|paper")]
-    judged = {"equivalent": YES, "fuzzy is better": YES, "dense is better": NO}
+    runs = runs[runs.protocol.str.fullmatch(PROFILES)]
     for (data, backbone), paper in published.table_i().iterrows():
         cell, name = runs[(runs.data == data) & (runs.backbone == backbone)], f"{backbone} on {data}"
         groups = [
@@ -59,7 +58,7 @@ def _table_i(records: list[Record]) -> Iterator[Claim]:
         for basis, rows in groups:
             if (found := table_i.verdicts(rows, MARGIN).iloc[0]).pairs:
                 gap = written(found.rename({"difference": "mean", "pairs": "n"}))
-                results.append((gap, f"{basis}, {found.pairs} pairs", judged.get(found.verdict, OPEN)))
+                results.append((gap, f"{basis}, {found.pairs} pairs", exceeds(found, -MARGIN)))
         yield from _or_not_run("Table I", f"{name}: fuzzy is as accurate", f"{paper.fuzzy - paper.dense:+.2f}", results)
 
 
@@ -111,13 +110,14 @@ def _explanations() -> Iterator[Claim]:
         results.append((f"{written(leads.loc[closest])} on {closest}", f"{profile}, {rows.n.max()} images", verdict))
     yield from _or_not_run("Section III-C", "Guided backpropagation has the best RISE score", "no figure", results)
 
-    for compared, claim, bar in (
-        ("saliency", "A mistake's map is nearer the predicted class's medoid (share)", 0.5),
-        ("saliency less pixels", "... more often than its raw pixels are", 0),
+    for where, topic, compared, claim, bar in (
+        ("Figure 6", "resemblance", "saliency", "A mistake's map is nearer the predicted class's medoid (share)", 0.5),
+        ("Figure 6", "resemblance", "saliency less pixels", "A mistake's map does so more often than its pixels", 0),
+        ("Figure 7", "likeness", "saliency", "A correct image's map is nearest its own class's medoid (share)", 0.5),
     ):
-        shares = [(profile, rows.set_index("compared").loc[compared]) for profile, rows in _measured("resemblance")]
-        results = [(written(one), f"{profile}, {one.n:.0f} mistakes", exceeds(one, bar)) for profile, one in shares]
-        yield from _or_not_run("Figure 6", claim, "by eye", results)
+        shares = [(profile, rows.set_index("compared").loc[compared]) for profile, rows in _measured(topic)]
+        results = [(written(one), f"{profile}, {one.n:.0f} images", exceeds(one, bar)) for profile, one in shares]
+        yield from _or_not_run(where, claim, "by eye", results)
 
     results = []
     for profile, rows in _measured("separation"):
@@ -143,10 +143,8 @@ def _mean(records: list[Record]) -> Iterator[Claim]:
     for backbone in "resnet29", "lenet":
         ghosts, gains = [], []
         for profile, rows in _measured("ghost"):
-            twins = (
-                rows[rows.backbone == backbone].pivot(index="seed", columns="twin").drop(columns="backbone").dropna()
-            )
-            if len(twins) and twins.shape[1] == 4:
+            twins = rows[rows.backbone == backbone].pivot(index="seed", columns="twin", values=["ghost", "accuracy"])
+            if twins.shape[1] == 4 and len(twins := twins.dropna()):
                 change = twins.xs("without", axis=1, level=1) - twins.xs("with the mean subtracted", axis=1, level=1)
                 ghost, gain, basis = (
                     interval(-change.ghost),
@@ -170,7 +168,7 @@ def _mean(records: list[Record]) -> Iterator[Claim]:
         == ("fashion-mnist", "resnet29", "fuzzy")
     ]
     table, results = pd.DataFrame(fits, columns=["protocol", "normalise", "seed", "accuracy"]), []
-    for protocol, rows in table.groupby("protocol"):
+    for protocol, rows in table[table.protocol.str.fullmatch(PROFILES)].groupby("protocol"):
         twins = rows.pivot(index="seed", columns="normalise", values="accuracy").reindex(columns=["none", "pixel-mean"])
         if (gain := interval(twins["none"] - twins["pixel-mean"])).n:
             results.append((written(gain), f"{protocol}, {gain.n:.0f} pairs", exceeds(gain)))
@@ -181,7 +179,8 @@ def _mean(records: list[Record]) -> Iterator[Claim]:
 
 def _but_for_the_mean(record: Record) -> str:
     """A run's protocol, the same for both twins."""
-    return table_i.protocol(replace(record, settings=replace(record.settings, normalise="none")))
+    twins = (replace(record, settings=replace(record.settings, normalise=kind)) for kind in ("none", "pixel-mean"))
+    return min(map(table_i.protocol, twins), key=len)
 
 
 def _frnn(records: list[Record]) -> Iterator[Claim]:
@@ -222,4 +221,4 @@ def _frnn(records: list[Record]) -> Iterator[Claim]:
 def _illustrations() -> Iterator[Claim]:
     for where, name in ILLUSTRATIONS.items():
         results = [(f"figures/{name}.png", "drawn, not tested", YES)] if recorded.figure(name).exists() else []
-        yield from _or_not_run(where, "An illustration, with no claim of its own", "", results)
+        yield from _or_not_run(where, "An illustration is redrawn", "", results)

@@ -42,7 +42,11 @@ def backbones(records: Iterable[Record]) -> dict[str, str]:
 
 
 def ours(records: list[Record], clustered: pd.DataFrame) -> pd.DataFrame:
-    """One row for each seed of each trained cell: method, data, backbone, seed and accuracy."""
+    """One row for each seed of each trained cell, on the largest backbone whose features have been clustered."""
+    done = set(zip(clustered.data, clustered.backbone, strict=True))
+    records = [
+        r for r in records if (r.data["name"], r.settings.backbone) in done or r.settings.backbone in frnn.NETWORKS
+    ]
     chosen, deep, fuzzy = backbones(records), table_i.runs("", records, ["fuzzy"]), frnn.runs("", records)
     deep = deep[deep.protocol.str.fullmatch(table_i.SHORT) & (deep.backbone == deep.data.map(chosen))]
     # Table II takes the better of the FRNN paper's two networks for each data set.
@@ -52,7 +56,8 @@ def ours(records: list[Record], clustered: pd.DataFrame) -> pd.DataFrame:
         fuzzy[quoted & (fuzzy.protocol == "short")].assign(method="FRNN", accuracy=lambda rows: rows.test_accuracy),
         clustered[(clustered.backbone == "pixels") | (clustered.backbone == clustered.data.map(chosen))],
     ]
-    return pd.concat([part[COLUMNS] for part in parts], ignore_index=True)
+    # A seed counts once, though each backbone's measurement repeats the pixels', and a run may be in two precisions.
+    return pd.concat([part[COLUMNS] for part in parts]).drop_duplicates(["method", "data", "seed"], ignore_index=True)
 
 
 def summary(cells: pd.DataFrame) -> pd.DataFrame:

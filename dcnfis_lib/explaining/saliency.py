@@ -1,5 +1,6 @@
 """Saliency maps: which pixels speak for a class (positive) and against it (negative)."""
 
+import copy
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -58,6 +59,8 @@ def integrated_gradients(module: nn.Module, images: Tensor, target: Target, step
     """Captum's integrated gradients, from a black image."""
     from captum.attr import IntegratedGradients
 
+    if images.is_mps:  # Captum's step sizes are float64, which MPS lacks
+        return integrated_gradients(copy.deepcopy(module).cpu(), images.cpu(), target, steps).to(images.device)
     with differentiating(module):
         images = images.detach().clone()
         targets = _targets(target, module(images))

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import FigureBase
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..explaining.saliency import Panel
@@ -43,6 +43,7 @@ def draw_panels(figure: FigureBase, items: Sequence[Panel], width: float, per_ro
 
 def photos(pictures: Sequence[Image.Image], titles: Sequence[str], title: str = "", width: float = 1.1) -> Picture:
     """PIL images side by side."""
+    pictures = [ImageOps.contain(one, (256, 256)) if max(one.size) > 256 else one for one in pictures]
     pixels = [torch.tensor(np.atleast_3d(np.asarray(picture))).permute(2, 0, 1) / 255 for picture in pictures]
     return panels([Panel(name, image) for name, image in zip(titles, pixels, strict=True)], title, width)
 

@@ -44,10 +44,8 @@ def backbones(records: Iterable[Record]) -> dict[str, str]:
 def ours(records: list[Record], clustered: pd.DataFrame) -> pd.DataFrame:
     """One row for each seed of each trained cell, on the largest backbone whose features have been clustered."""
     done = set(zip(clustered.data, clustered.backbone, strict=True))
-    records = [
-        r for r in records if (r.data["name"], r.settings.backbone) in done or r.settings.backbone in frnn.NETWORKS
-    ]
-    chosen, deep, fuzzy = backbones(records), table_i.runs("", records, ["fuzzy"]), frnn.runs("", records)
+    comparable = backbones(record for record in records if (record.data["name"], record.settings.backbone) in done)
+    chosen, deep, fuzzy = backbones(records) | comparable, table_i.runs("", records, ["fuzzy"]), frnn.runs("", records)
     deep = deep[deep.protocol.str.fullmatch(table_i.SHORT) & (deep.backbone == deep.data.map(chosen))]
     # Table II takes the better of the FRNN paper's two networks for each data set.
     quoted = fuzzy.backbone == fuzzy.data.map({"mnist": "maxmin-2l", "cifar10": "maxmin"})

@@ -15,7 +15,7 @@ from dcnfis_lib.training import features, hardware
 from dcnfis_lib.training.loop import NUMERICS, Trainer
 from dcnfis_lib.training.muon import orthogonalise
 from dcnfis_lib.training.recipe import Recipe
-from dcnfis_lib.training.records import Record
+from dcnfis_lib.training.records import FORMAT, Record
 from dcnfis_lib.training.runs import Run
 
 QUICK = dc.Settings(epochs=3, batch_size=64, flip=True, shift=0.1, optimiser="muon", lr=5e-3, precision="fp32")
@@ -187,7 +187,7 @@ def test_training_is_quiet_and_leaves_the_callers_generator_alone(small, capfd):
 def test_records_round_trip_and_refuse_a_newer_format(model, tmp_path):
     model.record.write(path := tmp_path / "record.json")
     assert Record.read(path) == model.record
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": FORMAT + 1}))
     with pytest.raises(ValueError, match="record.json.*upgrade"):
         Record.read(path)
 

@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from dcnfis_lib import files
+from dcnfis_lib.experiments import case_study, measurements, protocols, recorded, scoreboard
+from dcnfis_lib.experiments.verdicts import NO, NOT_RUN, OPEN, YES, reaches
+
+
+def verdicts(text):
+    claims = scoreboard.claims()
+    return claims.verdict[claims.claim.str.contains(text, regex=False)].tolist()
+
+
+@pytest.mark.parametrize("ours, verdict", [([89.6], YES), ([89.4], OPEN), ([89, 89.8], OPEN), ([88, 88.1, 88.2], NO)])
+def test_reaching_an_accuracy(ours, verdict):
+    assert reaches(pd.Series(ours), 90) == verdict
+
+
+def test_every_table_and_figure_is_listed_even_with_no_results(tmp_path, monkeypatch):
+    places = set(scoreboard.claims()["where"])
+    assert places >= {"Table I", "Table II", "Table III", "Tables IV, V", "FRNN Table 1", "Figures 3, 4"}
+    assert places >= {f"Figure {n}" for n in (1, 2, *range(5, 13))} | {f"FRNN Figure {n}" for n in (1, 2, 3)}
+    monkeypatch.setattr(files, "home", lambda: tmp_path)
+    empty = scoreboard.claims()
+    assert set(empty["where"]) == places and set(empty.verdict) == {NOT_RUN}
+
+
+def test_a_users_runs_change_the_verdicts(runs):
+    like = next(record for record in recorded.records() if record.data["name"] == "cifar10")
+    assert verdicts("wrn-28-10 on cifar10") == [NOT_RUN] * 3
+    for seed in range(3):
+        for head, accuracy in ("dense", 0.967), ("fuzzy", 0.95 + seed / 1000):
+            settings = protocols.settings("short", "cifar10", "wrn-28-10", head=head, seed=seed, precision="fp32")
+            record = replace(like, name=f"{head}{seed}", settings=settings, history=[{"test_accuracy": accuracy}])
+            record.write(runs / record.name / "record.json")
+    assert verdicts("wrn-28-10 on cifar10") == [YES, NO, NO]
+
+
+def test_a_users_measurement_replaces_ours_and_is_published_only_from_committed_code(runs, tmp_path, monkeypatch):
+    assert verdicts("Features separate") == [YES]
+    worse = recorded.table("separation").set_index("space").rename({"pixels": "features", "features": "pixels"})
+    monkeypatch.setattr(measurements.records, "code_state", lambda: {"commit": "abc", "modified": True})
+    measurements.keep("separation", worse, [], profile="short")
+    assert verdicts("Features separate") == [NO]
+    monkeypatch.setattr(files, "home", lambda: tmp_path)
+    with pytest.raises(ValueError, match="uncommitted"):
+        recorded.publish()
+
+
+def test_every_committed_measurement_rests_on_committed_runs():
+    names, found = {record.name for record in recorded.records()}, measurements.within(recorded.folder())
+    assert found and all(one.committed and len(one.table) and set(one.runs) <= names for one in found)
+
+
+def test_sleeveless_tops_are_found_in_a_reordered_copy(sample):
+    reordered = sample.train.take(slice(None, None, -1))
+    assert (9999 - case_study.sleeveless(reordered)).tolist() == list(case_study.SLEEVELESS)
+
+
+def test_a_smaller_trial_does_not_replace_a_larger_measurement():
+    before = scoreboard.claims()
+    measurements.keep("rise", recorded.table("rise").assign(n=8, high=-1), [], profile="short")
+    assert scoreboard.claims().equals(before)
+
+
+def test_partial_and_repeated_results_do_not_break_it(runs):
+    before = scoreboard.claims()
+    measurements.keep("ghost", recorded.table("ghost").query("backbone == 'lenet'"), [], profile="paper")
+    measurements.keep("clustering", recorded.table("clustering"), [], profile="short", backbone="another")
+    like = case_study.shipped().record
+    replace(like, name="a", settings=replace(like.settings, precision="bf16")).write(runs / "a/record.json")
+    after = scoreboard.claims()
+    assert len(after) == len(before) + 3
+    assert after[after["where"] == "Table II"].ours.tolist() == before[before["where"] == "Table II"].ours.tolist()

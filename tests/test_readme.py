@@ -1,0 +1,34 @@
+import re
+import shutil
+from pathlib import Path
+
+import dcnfis_lib as dc
+from dcnfis_lib.experiments import published, recorded, statistics, table_i
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_example_runs(tree, tmp_path, monkeypatch):
+    """On small images of one size, which need no download."""
+    shutil.copy(tree({"red": 12, "blue": 12}) / "red/0.png", tmp_path / "cat.jpg")
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", README, re.DOTALL)[1], {})
+    assert dc.load("pets.safetensors").predict("cat.jpg").label[0] == "red"
+
+
+def test_its_figures_are_the_records():
+    runs = table_i.runs("recorded", recorded.records()).query("protocol == 'short'")
+    rows = re.findall(r"^\| (\w+) on ([\w-]+) \| (\d+) \| (.+) \| (.+) \| ([\d.]+) \|$", README, re.MULTILINE)
+    assert len(rows) == runs.groupby(["data", "backbone"]).ngroups
+    for backbone, data, epochs, dense, fuzzy, paper in rows:
+        cell = data.lower().replace("cifar-", "cifar"), backbone.lower()
+        ours = runs[(runs.data == cell[0]) & (runs.backbone == cell[1])]
+        assert [dense, fuzzy] == [statistics.spread(ours["last"][ours["head"] == head]) for head in published.HEADS]
+        assert (int(epochs), float(paper)) == (len(ours.curve.iloc[0]), published.table_i().fuzzy[cell])
+
+
+def test_every_link_to_a_file_leads_to_one():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")]:
+        for link in re.findall(r"\]\(([\w./]+\.(?:md|ipynb|png|py|csv))[#)]", page.read_text(encoding="utf-8")):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"

@@ -59,10 +59,11 @@ def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
     """No flips or shifts: they would be wrong for digits, letters and much else that people bring."""
     pretrained = chosen.get("pretrained", chosen["backbone"] not in [*backbones.SMALL, *backbones.ALIASES])
     frozen = chosen.get("frozen", pretrained)
-    batch_size = min(max(len(data.train) // 16, 8), 128)  # small folders need steps more than they need big batches
+    images = len([data, *data.earlier][-1].train)  # so that a file which becomes unreadable changes no setting
+    batch_size = min(max(images // 16, 8), 128)  # small folders need steps more than they need big batches
     common = {"pretrained": pretrained, "frozen": frozen, "batch_size": batch_size, "weight_decay": 0.05}
     # A tenth, raised to the fewest that give a threshold. Where that is over a quarter, training needs them more.
-    aside = min(max(len(data.train) // 10, ONE_IN - 1), MOST_ASIDE)
+    aside = min(max(images // 10, ONE_IN - 1), MOST_ASIDE)
     distinct = len(set(data.train.hashes))
     common["set_aside"] = aside if aside <= min(distinct // 4, distinct - len(data.classes)) else 0
     if chosen["backbone"] in frnn.BASES:

@@ -189,3 +189,11 @@ def test_fit_chooses_a_backbone_for_the_images(tree, monkeypatch):
     uniform, mixed = (dc.fit(tree({"red": 60, "blue": 60}, str(kind), mixed=kind)) for kind in (False, True))
     assert (uniform.backbone, uniform.frozen, uniform.set_aside) == ("lenet", False, 19)
     assert (mixed.backbone, mixed.pretrained, mixed.frozen) == ("resnet50.a1_in1k", True, True)
+
+
+def test_a_damaged_file_changes_none_of_fits_choices(tree, monkeypatch):
+    monkeypatch.setattr(fitting, "train", lambda data, settings, *_: settings)
+    before = dc.fit(root := tree({"train/red": 120, "train/blue": 120, "val/red": 1}))
+    (root / "train/red/0.png").write_bytes(b"")
+    with pytest.warns(match="unreadable"):
+        assert dc.fit(root) == before

@@ -18,7 +18,14 @@ from .training.settings import LARGEST_NATIVE, Settings
 PHOTOGRAPHS = "resnet50.a1_in1k"
 MOST_ASIDE = 500
 # Memberships are pixels in [0, 1], and decay would only fight Eq. 1.
-FRNN = {"optimiser": "adam", "lr": 1e-2, "head_rate": 0.05, "weight_decay": 0, "normalise": "none", "standardise": True}
+FRNN: dict[str, Any] = {
+    "optimiser": "adam",
+    "lr": 1e-2,
+    "head_rate": 0.05,
+    "weight_decay": 0.0,
+    "normalise": "none",
+    "standardise": True,
+}
 
 
 def fit(

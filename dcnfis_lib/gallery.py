@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from . import progress
 from .data import images
 from .data.dataset import Split
 from .data.images import Format
 from .explaining import rules
 from .models.heads import RuleHead
-from .training import progress
 
 MAX_BYTES = 32 * 2**20  # of all medoids together, and again of all examples; past it they are reduced
 EXAMPLES, EXAMPLE_SIDE = 3, 64  # for each feature, and their most pixels a side

@@ -19,7 +19,7 @@ def imports(path):
 def test_imports_run_downward():
     for layer, below in BELOW.items():
         used = {name[1] for path in (PACKAGE / layer).glob("*.py") for name in imports(path) if name[0] == PACKAGE.name}
-        assert used and used <= {layer, "checks", "files"} | below
+        assert used and used <= {layer, "checks", "files", "progress"} | below
 
 
 def test_only_plots_import_matplotlib():

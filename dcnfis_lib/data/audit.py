@@ -2,15 +2,13 @@
 
 import hashlib
 import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
-from .. import files
+from .. import files, progress
 from . import images
 
 VERSION = 1  # of images.read and FACTS; a change makes remembered audits stale
@@ -55,8 +53,7 @@ def audit(root: Path, names: list[str]) -> tuple[np.ndarray, list[str]]:
     chunks = [pending[start : start + CHUNK] for start in range(0, len(pending), CHUNK)]
     causes: list[str] = []
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        results = pool.map(inspect, chunks)
-        bar = tqdm(results, "Checking images", len(chunks), leave=False, file=sys.stdout, delay=10, mininterval=10)
+        bar = progress.bar(pool.map(inspect, chunks), "checking images", len(chunks))
         for number, chunk in enumerate(bar, start=1):
             causes += chunk
             if number % SAVE_EVERY == 0 or number == len(chunks):

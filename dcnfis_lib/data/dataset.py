@@ -76,6 +76,8 @@ class Split:
 
         Unlike `held_out`, this spares a class that is too small for its share to be a whole image.
         """
+        if not count:
+            return np.zeros(len(self), bool)
         images = pd.DataFrame({"hash": self.hashes, "label": self.labels}).iloc[self.order].drop_duplicates("hash")
         classes = images.sample(frac=1, random_state=0).groupby("label").hash
         share = (classes.cumcount() + 1) / classes.transform("size")

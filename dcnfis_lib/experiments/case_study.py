@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -82,10 +83,15 @@ class Study:
         return head.firing(self.features).argmax(dim=1).cpu().numpy()
 
     @cached_property
-    def rule_medoids(self) -> dict[int, int]:
-        """Algorithm 2 as written: {rule: row}."""
+    def clusters(self) -> pd.DataFrame:
+        """Algorithm 2 as written."""
         assert isinstance(head := self.model.head, RuleHead)
-        return rules.clusters(head, self.features, self.train.labels).medoid.dropna().to_dict()
+        return rules.clusters(head, self.features, self.train.labels)
+
+    @cached_property
+    def rule_medoids(self) -> dict[int, int]:
+        """{rule: row}"""
+        return self.clusters.medoid.dropna().to_dict()
 
     @property
     def fitting_medoids(self) -> int:

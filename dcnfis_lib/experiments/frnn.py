@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from .. import fitting
 from ..data.sources import SAMPLE
 from ..models import frnn
 from ..training.records import Record
@@ -35,7 +36,7 @@ def settings(profile: str, data: str, backbone: str, seed: int = 0, epochs: int 
     recipe = replace(recipe, optimiser="adam", batch_size=64, epochs=epochs or (2 if profile == "demo" else 4))
     if data == "cifar10" and backbone.startswith("conv2d"):  # ten points better on a validation split
         return replace(recipe, lr=3e-3, head_rate=0.5)
-    return replace(recipe, lr=1e-2, head_rate=HEAD_RATES[data], standardise=True)
+    return replace(recipe, **fitting.FRNN | {"head_rate": HEAD_RATES[data]})
 
 
 def runs(source: str, records: Iterable[Record]) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pandas as pd
 
 from ..model import Model
-from ..training.progress import duration
+from ..progress import duration
 from ..training.records import Record
 from ..training.runs import Busy, Run
 from . import costs

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from ..data.sources import SAMPLE, STANDARD
-from ..training.progress import duration
+from ..progress import duration
 from ..training.records import Record
 from . import costs, protocols, published, statistics
 from .published import HEADS

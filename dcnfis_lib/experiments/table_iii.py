@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from ..data.imagenet import NAME, SIZES
-from ..training.progress import duration
+from ..progress import duration
 from ..training.records import Record
 from . import costs, imagenet, protocols, published
 from .imagenet import END_TO_END, FINE_TUNING

@@ -50,9 +50,8 @@ def sanity(network: Network, images: Tensor, targets: Tensor, others: Tensor, me
     """Each map's correlation with its like under a shuffled head, and for the class `others`. Near 1 is a failure."""
     shuffled, random = copy.deepcopy(network), torch.Generator().manual_seed(0)
     for parameter in shuffled.head.parameters():
-        parameter.data = parameter.data.flatten()[torch.randperm(parameter.numel(), generator=random)].view_as(
-            parameter
-        )
+        order = torch.randperm(parameter.numel(), generator=random)
+        parameter.data = parameter.data.flatten()[order].view_as(parameter)
     columns = {}
     for method in methods:
         maps = attribute(method, network, images, targets)

@@ -62,6 +62,6 @@ def mahalanobis(train: Tensor, labels: Tensor, x: Tensor) -> Tensor:
 
 def auroc(familiar: Tensor, novel: Tensor) -> float:
     """The chance that a familiar image scores above a novel one."""
-    from scipy.stats import mannwhitneyu
+    from sklearn.metrics import roc_auc_score
 
-    return float(mannwhitneyu(familiar.cpu(), novel.cpu()).statistic) / (len(familiar) * len(novel))
+    return float(roc_auc_score(np.repeat([1, 0], [len(familiar), len(novel)]), torch.cat([familiar, novel]).cpu()))

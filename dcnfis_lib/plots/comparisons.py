@@ -18,11 +18,8 @@ def seeds(runs: pd.DataFrame, published: pd.DataFrame) -> Picture:
             colour, marker = HEAD_STYLES[head]
             for place, (_, group) in enumerate(groups):
                 values = group["last"][group["head"] == head]
-                x = (
-                    place
-                    + side
-                    + 0.04 * (np.arange(len(values)) - (len(values) - 1) / 2) * min(1, 5 / max(len(values), 1))
-                )
+                step = 0.2 / max(len(values), 5)
+                x = place + side + step * (np.arange(len(values)) - (len(values) - 1) / 2)
                 axes.plot(x, values, marker, color=colour, markersize=4, label=f"{head}, one seed")
             if cell in published.index:
                 mean, std = published.loc[cell, [head, f"{head}_std"]]

@@ -26,9 +26,8 @@ def _clauses(figure: SubFigure, decision: Decision, label: str, rival: str) -> N
         f"feature {j} is {value:.2f}\n{label}: near {centre:.2f}\n{rival}: near {rival_centre:.2f}": contribution
         for j, value, centre, rival_centre, contribution in shown.itertuples()
     }
-    bars[f"the other {len(decision.clauses) - len(shown):,} clauses"] = decision.clauses.contribution[
-        len(shown) :
-    ].sum()
+    rest = decision.clauses.contribution.drop(shown.index)
+    bars[f"the other {len(rest):,} clauses"] = rest.sum()
     if decision.linear is not None:
         bars["the linear term,\noutside the rules"] = decision.linear
     bars["their sum: the gap\nbetween the scores"] = decision.gap

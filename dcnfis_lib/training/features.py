@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .. import files
+from .. import files, progress
 from ..data.batches import RESIDENT_BYTES, SKIP, Images, scoring_batch
 from ..data.dataset import Split
 from ..data.images import Format
 from ..models.network import evaluating
-from . import progress
 
 CHUNK = 4096  # images in a file: the most that a kill loses
 

@@ -16,12 +16,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .. import files
+from .. import files, progress
 from ..data.augment import DRAWS
 from ..data.batches import SKIP, Source
 from ..models.heads import Head
 from ..models.maxmin import MaxMinConv2d
-from . import progress
 from .recipe import Recipe
 
 if TYPE_CHECKING:

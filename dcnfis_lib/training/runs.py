@@ -120,6 +120,7 @@ class Run:
         fabric = hardware.launch(self.device, settings.precision)
         environment = records.environment(fabric.device, fabric.world_size)
         network = self._untrained()
+        checkpoint = self.folder / "checkpoint.pt"
         if self.base is None:
             settings.calibrate(network.features, data)
         sources = [
@@ -133,9 +134,10 @@ class Run:
         test = Feed(sources[1], torch.from_numpy(data.test.order))
         learner = Learner(nn.Identity() if settings.frozen else network.features, network.head)
         # A base that learns finds its own way to one centre at the origin, and does better for it.
-        if isinstance(network.head, AnchoredHead) and (self.start or settings.rules_per_class > 1):
+        placed = self.start or settings.rules_per_class > 1
+        if isinstance(network.head, AnchoredHead) and placed and not checkpoint.exists():
             anchoring.start(learner.to(fabric.device), network.head, train, data.train.labels, settings)
-        trainer, checkpoint = Trainer(learner, settings, fabric, verbose), self.folder / "checkpoint.pt"
+        trainer = Trainer(learner, settings, fabric, verbose)
         environments = trainer.fit(train, test, checkpoint, environment)
         threshold = anchoring.threshold(learner, aside, settings.batch_size)
         everyones = [sources[0].skipped | sources[1].skipped] * fabric.world_size

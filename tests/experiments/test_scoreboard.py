@@ -5,7 +5,7 @@ import pytest
 
 from dcnfis_lib import files
 from dcnfis_lib.experiments import case_study, measurements, protocols, recorded, scoreboard
-from dcnfis_lib.experiments.verdicts import NO, NOT_RUN, OPEN, YES, reaches
+from dcnfis_lib.experiments.scoreboard.verdicts import NO, NOT_RUN, OPEN, YES, reaches
 
 
 def verdicts(text):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from .statistics import interval
+from ..statistics import interval
 
 YES, NO, OPEN, NOT_RUN = "reproduced", "not reproduced", "inconclusive", "not run"
 SLACK = 0.05  # of the published error rate
@@ -17,6 +17,11 @@ class Claim(NamedTuple):
     ours: str = ""
     basis: str = ""  # the seeds and budget behind ours
     verdict: str = NOT_RUN
+
+
+def or_not_run(where: str, claim: str, paper: object, results: list[tuple[str, str, str]]) -> list[Claim]:
+    """A claim for each (ours, basis, verdict), or one that says "not run"."""
+    return [Claim(where, claim, str(paper), *result) for result in results or [("", "", NOT_RUN)]]
 
 
 def reaches(accuracies: pd.Series, published: float, rounding: float = 0) -> str:

@@ -1,0 +1,44 @@
+"""The FRNN paper's table and figures."""
+
+from collections.abc import Iterator
+
+from ...training.records import Record
+from .. import frnn, published
+from ..statistics import interval, spread
+from .evidence import measured
+from .verdicts import Claim, exceeds, or_not_run, reaches, written
+
+
+def claims(records: list[Record]) -> Iterator[Claim]:
+    runs, table = frnn.runs("", records), published.frnn().test_accuracy
+    runs = runs[runs.protocol.isin(["short", "paper"]) & runs.variant.isin(["", "Eq. 1"])]
+    for (data, model), paper in table.items():
+        results = [
+            (
+                spread(rows.test_accuracy),
+                f"{protocol}, {rows.epochs.max():.0f} epochs",
+                reaches(rows.test_accuracy, paper, 0.5),
+            )
+            for protocol, rows in runs[(runs.data == data) & (runs.model == model)].groupby("protocol")
+        ]
+        yield from or_not_run("FRNN Table 1", f"{model} on {data}: accuracy", paper, results)
+    for data, claim, bar, side in (
+        ("mnist", "MaxMin is within a point of the CNN on mnist", -1, 1),
+        ("cifar10", "The CNN is ahead of MaxMin on cifar10", 0, -1),
+    ):
+        results = []
+        for protocol, rows in runs[runs.data == data].groupby("protocol"):
+            seeds = rows.pivot(index="seed", columns="model", values="test_accuracy")
+            if {"MaxMin", "Conv2D+ReLU"} <= set(seeds):
+                gap = interval(side * (seeds["MaxMin"] - seeds["Conv2D+ReLU"]))
+                results.append((written(gap), f"{protocol}, {gap.n:.0f} pairs", exceeds(gap, bar)))
+        paper = side * (table[data, "MaxMin"] - table[data, "Conv2D+ReLU"])
+        yield from or_not_run("FRNN section 3", claim, f"{paper:+d}", results)
+    for figure, data in ("FRNN Figure 2", "cifar10"), ("FRNN Figure 3", "mnist"):
+        for method in "Grad-CAM", "gradient x input", "integrated gradients":
+            key = "MaxMin's lead", data, method
+            leads = [
+                (profile, rows.set_index(["network", "data", "method"]).loc[key]) for profile, rows in measured("frnn")
+            ]
+            results = [(written(one), f"{profile}, {one.n:.0f} images, 1 seed", exceeds(one)) for profile, one in leads]
+            yield from or_not_run(figure, f"MaxMin explains better on {data}: {method}", "by eye", results)

@@ -1,23 +1,41 @@
 """A rule base that decides alone, and whose centres sit among their images."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from .heads import RuleHead
 
-# The weights of the penalty's terms. docs/results.md says how they were chosen.
-PULL, HOLD, FIT, SPREAD = 0.1, 3.0, 1.0, 3.0
-RUNNERS_UP = 0.05  # of HOLD, for each rule of the class, so that one which wins no image drifts back among them
+RUNNERS_UP = 0.05  # of `hold`, for each rule of the class, so that one which wins no image drifts back among them
+
+
+class Terms(NamedTuple):
+    """The weights of `AnchoredHead.penalty`. docs/results.md says how they were chosen."""
+
+    pull: float
+    hold: float
+    fit: float
+    spread: float
+    floor: float  # added to each clause's variance, as a share of its rule's mean variance
+
+
+# A ReLU layer's outputs are mostly zero with long tails, so narrow clauses would misjudge them, and they can grow
+# without bound. Averages of normalised maps are smooth, and show a foreign image in the ones that a class leaves idle.
+SPARSE = Terms(pull=0.1, hold=3, fit=1, spread=3, floor=1)
+POOLED = Terms(pull=0, hold=1000, fit=10, spread=0, floor=0.005)
 
 
 class AnchoredHead(RuleHead):
     """A class's score is the firing of its strongest rule. There is no linear term, and rules have no weights.
 
-    Add `penalty` to the cross-entropy: it is what holds the rules to their images.
+    Add `penalty` to the cross-entropy: it is what holds the rules to their images. `pooled` suits that penalty to
+    features that come from global average pooling, as a ResNet's do.
     """
 
-    def __init__(self, n_features: int, n_classes: int, rules_per_class: int = 1) -> None:
+    def __init__(self, n_features: int, n_classes: int, rules_per_class: int = 1, pooled: bool = False) -> None:
         super().__init__(n_features, n_classes, rules_per_class)
+        self.terms = POOLED if pooled else SPARSE
         self.log_beta = nn.Parameter(torch.zeros_like(self.mu))
 
     @property
@@ -47,12 +65,13 @@ class AnchoredHead(RuleHead):
             pull = (x - mu).square().mean(dim=1)
             hold = away.gather(1, best)[:, 0] + RUNNERS_UP * away.mean(dim=1)
             squares = (x - mu).detach().square()
-            squares = squares + squares.mean(dim=1, keepdim=True) + 1e-12  # a feature that never varies gets a width
+            squares = squares + self.terms.floor * squares.mean(dim=1, keepdim=True) + 1e-12
             fit = (squares * log_beta.exp()).mean(dim=1).log() - log_beta.mean(dim=1)
             directions = nn.functional.normalize((x - mu.detach()) * (log_beta.detach() / 2).exp(), dim=1)
             spread = (directions @ directions.T).square().fill_diagonal_(0).mean(dim=1)
-        # Only the gradient of `fit` means anything. Its value would turn the reported loss negative.
-        return PULL * pull + HOLD * hold + FIT * (fit - fit.detach()) + SPREAD * spread
+        # `hold` and `fit` only steer the rules. Their values would swamp the reported loss, or turn it negative.
+        steering = self.terms.hold * hold + self.terms.fit * fit
+        return self.terms.pull * pull + self.terms.spread * spread + (steering - steering.detach())
 
     @torch.no_grad()
     def start(self, x: Tensor, labels: Tensor) -> None:

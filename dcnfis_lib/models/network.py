@@ -64,7 +64,8 @@ class Network(nn.Module):
         elif head == "fuzzy":
             self.head = FuzzyHead(self.n_features, n_classes)
         else:
-            self.head = AnchoredHead(self.n_features, n_classes, rules_per_class)
+            pooled = backbone not in ("lenet", *frnn.BASES)
+            self.head = AnchoredHead(self.n_features, n_classes, rules_per_class, pooled)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))

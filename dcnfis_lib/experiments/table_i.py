@@ -68,6 +68,15 @@ def verdicts(table: pd.DataFrame, margin: float, head: str = "fuzzy") -> pd.Data
     return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=GROUP))
 
 
+def published_tests() -> pd.DataFrame:
+    """The paper's table, with Welch's p recomputed from its means and deviations for ten runs and for five."""
+    table = published.table_i()
+    summaries = table[["dense", "dense_std", "fuzzy", "fuzzy_std"]].to_numpy().tolist()
+    return table.assign(
+        **{f"p with {n} runs": [statistics.welch(a, b, c, d, n) for a, b, c, d in summaries] for n in (10, 5)}
+    )
+
+
 def not_run(table: pd.DataFrame) -> pd.DataFrame:
     """The cells that lack a `short` run of either head, with what one run costs and the command for it."""
     short, speeds, rows = table[table.protocol.str.fullmatch(SHORT)], costs.measured(), []

@@ -1,14 +1,18 @@
 """One prediction, explained in one picture."""
 
+from typing import TYPE_CHECKING
+
 from matplotlib.figure import SubFigure
 
-from ..results import Decision, Explanation
 from .images import draw_panels, panels, show_image, wrap
 from .style import BLUE, GREY, ORANGE, Picture, styled
 
+if TYPE_CHECKING:
+    from ..results import Decision, Explanation
+
 
 @styled
-def explanation(explained: Explanation) -> Picture:
+def explanation(explained: "Explanation") -> Picture:
     """The image and both medoids with their saliency, beside the clauses that decided between them."""
     if explained.decision is None:
         return panels(explained.panels, repr(explained), width=2.0)
@@ -20,7 +24,7 @@ def explanation(explained: Explanation) -> Picture:
     return figure
 
 
-def _clauses(figure: SubFigure, decision: Decision, label: str, rival: str) -> None:
+def _clauses(figure: SubFigure, decision: "Decision", label: str, rival: str) -> None:
     shown = decision.clauses.loc[list(decision.examples)]
     bars = {
         f"feature {j} is {value:.2f}\n{label}: near {centre:.2f}\n{rival}: near {rival_centre:.2f}": contribution

@@ -4,8 +4,10 @@ import pandas as pd
 import pytest
 
 from dcnfis_lib import files
-from dcnfis_lib.experiments import case_study, measurements, protocols, recorded, scoreboard
+from dcnfis_lib.experiments import case_study, imagenet, measurements, protocols, recorded, scoreboard
+from dcnfis_lib.experiments.scoreboard import cost
 from dcnfis_lib.experiments.scoreboard.verdicts import NO, NOT_RUN, OPEN, YES, reaches
+from dcnfis_lib.models.heads import FuzzyHead
 
 
 def verdicts(text):
@@ -24,7 +26,7 @@ def test_every_table_and_figure_is_listed_even_with_no_results(tmp_path, monkeyp
     assert places >= {f"Figure {n}" for n in (1, 2, *range(5, 13))} | {f"FRNN Figure {n}" for n in (1, 2, 3)}
     monkeypatch.setattr(files, "home", lambda: tmp_path)
     empty = scoreboard.claims()
-    assert set(empty["where"]) == places and set(empty.verdict) == {NOT_RUN}
+    assert set(empty["where"]) == places and set(empty.verdict[empty.basis != "counted"]) == {NOT_RUN}
 
 
 def test_a_users_runs_change_the_verdicts(runs):
@@ -36,6 +38,23 @@ def test_a_users_runs_change_the_verdicts(runs):
             record = replace(like, name=f"{head}{seed}", settings=settings, history=[{"test_accuracy": accuracy}])
             record.write(runs / record.name / "record.json")
     assert verdicts("wrn-28-10 on cifar10") == [YES, NO, NO]
+
+
+def test_a_users_imagenet_runs_settle_whether_fuzzy_beats_dense(runs):
+    like = next(record for record in recorded.records() if record.settings.frozen)
+    experiment = imagenet.Experiment("paper", "ILSVRC", "xception", ["end-to-end"], ["dense"], [0], {}, "cpu")
+    assert verdicts("epoch 400: fuzzy beats dense") == [NOT_RUN]
+    for seed in range(3):
+        for head, top in ("dense", 0.75), ("fuzzy", 0.7 + seed / 1000):
+            settings = replace(experiment.settings("end-to-end"), head=head, seed=seed, precision="fp32")
+            history, data = [{"test_accuracy": top, "test_top5": 0.9}] * 400, like.data | {"name": "imagenet"}
+            record = replace(like, name=f"{head}{seed}", settings=settings, history=history, data=data)
+            record.write(runs / record.name / "record.json")
+    assert verdicts("epoch 400: fuzzy beats dense") == [NO]
+
+
+def test_the_heads_operations_are_counted_in_full():
+    assert cost._flops(FuzzyHead(7, 3), 7) == 2 * (2 * 7 * 3)  # x and its square, each times a matrix
 
 
 def test_a_users_measurement_replaces_ours_and_is_published_only_from_committed_code(runs, tmp_path, monkeypatch):
@@ -72,5 +91,5 @@ def test_partial_and_repeated_results_do_not_break_it(runs):
     like = case_study.shipped().record
     replace(like, name="a", settings=replace(like.settings, precision="bf16")).write(runs / "a/record.json")
     after = scoreboard.claims()
-    assert len(after) == len(before) + 3
+    assert len(after) == len(before) + 4  # LeNet's three claims under `paper`, and the run in bf16
     assert after[after["where"] == "Table II"].ours.tolist() == before[before["where"] == "Table II"].ours.tolist()

@@ -33,3 +33,17 @@ def test_the_penalty_survives_dead_features_and_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         head.penalty(x, torch.tensor([0, 1, 1])).sum().backward()
     assert all(tensor.grad.isfinite().all() for tensor in (x, head.mu, head.log_beta))
+
+
+@pytest.mark.parametrize("pooled, ratio", [(True, (15, 35)), (False, (1.2, 4))])
+def test_clauses_take_the_relative_widths_of_the_data_down_to_their_floor(pooled, ratio):
+    """Half of the features vary a fifth as much as the rest, so their precision is 25 times as high."""
+    x = 2 + torch.randn(400, 64) * torch.tensor([0.2, 1]).repeat_interleave(32)
+    head = dc.AnchoredHead(64, 1, pooled=pooled)
+    optimiser = torch.optim.Adam(head.parameters(), 0.05)
+    for _ in range(200):
+        optimiser.zero_grad()
+        head.penalty(x, torch.zeros(400, dtype=torch.long)).mean().backward()
+        optimiser.step()
+    assert ratio[0] < head.beta[0, :32].mean() / head.beta[0, 32:].mean() < ratio[1]
+    torch.testing.assert_close(head.mu[0], x.mean(dim=0), atol=0.02, rtol=0)

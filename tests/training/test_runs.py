@@ -38,9 +38,13 @@ def test_numerics_are_pinned(small):
     paper = {"optimiser": "adam", "weight_decay": 2e-4, "subpixel": True, "normalise": "pixel-mean", "lr": 1e-3}
     deep = replace(QUICK, backbone="resnet20", epochs=1, batch_size=16, label_smoothing=0.1, weight_decay=0.05)
     runs = [Run(small, QUICK, "cpu"), Run(small, replace(QUICK, head="dense", **paper), "cpu"), Run(tiny, deep, "cpu")]
+    runs += [
+        Run(small, replace(QUICK, head="anchored"), "cpu"),
+        Run(tiny, replace(deep, head="anchored", epochs=3), "cpu"),
+    ]
     losses = [run.finish(verbose=False).history[-1]["train_loss"] for run in runs]
     assert (NUMERICS, runs[0].name) == (1, "lenet-fuzzy-seed0-70561d3dcbaf8d1d")
-    assert losses == pytest.approx([1.4578, 1.9881, 2.4715], rel=2e-3)
+    assert losses == pytest.approx([1.4578, 1.9881, 2.4715, 2.5337, 2.1677], rel=2e-3)
 
 
 def test_the_loop_equals_a_plain_one(small):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from .. import recorded
-from . import accuracy, evidence, explanations, maxmin, mean
+from . import accuracy, cost, evidence, explanations, maxmin, mean
 from .verdicts import YES, Claim, or_not_run
 
 ILLUSTRATIONS = {
@@ -20,7 +20,7 @@ ILLUSTRATIONS = {
 
 def claims() -> pd.DataFrame:
     records = evidence.records()
-    parts = accuracy.claims(records), explanations.claims(), mean.claims(records), maxmin.claims(records)
+    parts = cost.claims(), accuracy.claims(records), explanations.claims(), mean.claims(), maxmin.claims(records)
     return pd.DataFrame([claim for part in (*parts, _illustrations()) for claim in part])
 
 

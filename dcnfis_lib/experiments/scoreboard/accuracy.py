@@ -7,10 +7,11 @@ import pandas as pd
 from ...training.records import Record
 from .. import published, table_i, table_ii, table_iii
 from ..statistics import interval, spread
-from .evidence import PROFILES, measured
-from .verdicts import Claim, exceeds, or_not_run, reaches, written
+from .evidence import measured
+from .verdicts import Claim, exceeds, or_not_run, pairs, reaches, written
 
 MARGIN = 0.5  # points within which two models count as equally accurate
+PROFILES = f"{table_i.SHORT}|paper"  # the protocols that count
 
 
 def claims(records: list[Record]) -> list[Claim]:
@@ -33,7 +34,7 @@ def _table_i(records: list[Record]) -> Iterator[Claim]:
         for basis, rows in groups:
             if (found := table_i.verdicts(rows, MARGIN).iloc[0]).pairs:
                 gap = written(found.rename({"difference": "mean", "pairs": "n"}))
-                results.append((gap, f"{basis}, {found.pairs} pairs", exceeds(found, -MARGIN)))
+                results.append((gap, f"{basis}, {pairs(found.pairs)}", exceeds(found, -MARGIN)))
         yield from or_not_run("Table I", f"{name}: fuzzy is as accurate", f"{paper.fuzzy - paper.dense:+.2f}", results)
 
 
@@ -52,16 +53,29 @@ def _table_ii(records: list[Record]) -> Iterator[Claim]:
         if {"DCNFIS", *table_ii.DEEP.values()} <= set(seeds):
             rival = seeds.drop(columns="DCNFIS").mean().idxmax()
             lead = interval(seeds.DCNFIS - seeds[rival])
-            results = [(f"{written(lead)} on {rival}", f"short, {lead.n:.0f} pairs", exceeds(lead))]
+            results = [(f"{written(lead)} on {rival}", f"short, {pairs(lead.n)}", exceeds(lead))]
         lead = f"{paper[data].DCNFIS - paper[data][table_ii.TRAINED[1:]].max():+.2f}"
         yield from or_not_run("Table II", f"DCNFIS leads the trained methods on {data}", lead, results)
+
+    # Nothing else in this column can be trained, so the paper's own backbone is set against the best quoted figure.
+    quoted, runs = paper.cifar100.drop("DCNFIS").max(), table_i.runs("", records, ["fuzzy"])
+    runs = runs[(runs.data == "cifar100") & (runs.backbone == "wrn-28-12") & runs.protocol.str.fullmatch(PROFILES)]
+    leads = [(protocol, interval(rows["last"] - quoted)) for protocol, rows in runs.groupby("protocol")]
+    results = [(written(one), f"{protocol}, wrn-28-12 ({one.n:.0f})", exceeds(one)) for protocol, one in leads]
+    lead = f"{paper.cifar100.DCNFIS - quoted:+.2f}"
+    yield from or_not_run("Table II", "DCNFIS leads the quoted methods on cifar100", lead, results)
 
 
 def _table_iii(records: list[Record]) -> Iterator[Claim]:
     runs = table_iii.runs("", filter(table_iii.belongs, records))
     runs = runs[runs.what == table_iii.REAL]
     for (stage, epoch), paper in published.table_iii().iterrows():
-        for head in published.HEADS:
-            top = runs["top-1"][(runs.stage == stage) & (runs.epoch == epoch) & (runs["head"] == head)]
+        here = runs[(runs.stage == stage) & (runs.epoch == epoch)].drop_duplicates(["head", "seed"])
+        tops = {head: here[here["head"] == head].set_index("seed")["top-1"] for head in published.HEADS}
+        for head, top in tops.items():
             results = [(spread(top), f"paper, {epoch} epochs", reaches(top, paper[head]))] if len(top) else []
             yield from or_not_run("Table III", f"{stage}, epoch {epoch}: the {head} head's top-1", paper[head], results)
+        if (lead := paper.fuzzy - paper.dense) > 0:
+            gap = interval(tops["fuzzy"] - tops["dense"])
+            results = [(written(gap), f"paper, {pairs(gap.n)}", exceeds(gap))] if gap.n else []
+            yield from or_not_run("Table III", f"{stage}, epoch {epoch}: fuzzy beats dense", f"{lead:+.2f}", results)

@@ -6,9 +6,7 @@ import pandas as pd
 
 from ... import files
 from ...training.records import Record
-from .. import measurements, recorded, table_i
-
-PROFILES = f"{table_i.SHORT}|paper"  # the protocols that count
+from .. import measurements, recorded
 
 
 def records() -> list[Record]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from ...explaining.saliency import GUIDED
 from .evidence import measured
 from .verdicts import NO, OPEN, YES, Claim, every, exceeds, holds, or_not_run, reaches, written
 
@@ -23,6 +24,13 @@ def claims() -> Iterator[Claim]:
         verdict = every(leads.apply(exceeds, axis=1))
         results.append((f"{written(leads.loc[closest])} on {closest}", f"{profile}, {rows.n.max()} images", verdict))
     yield from or_not_run("Section III-C", "Guided backpropagation has the best RISE score", "no figure", results)
+
+    results = []
+    for profile, rows in measured("sanity"):
+        one = rows.set_index(["measure", "method"]).loc["other class", GUIDED]
+        verdict = YES if one.high < 0.5 else NO if one.low >= 0.5 else OPEN
+        results.append((f"correlation {written(one)}", f"{profile}, {one.n:.0f} images", verdict))
+    yield from or_not_run("Section VI-A", "Maps are class discriminative", "by eye", results)
 
     for where, topic, compared, claim, bar in (
         ("Figure 6", "resemblance", "saliency", "A mistake's map is nearer the predicted class's medoid (share)", 0.5),

@@ -6,7 +6,7 @@ from ...training.records import Record
 from .. import frnn, published
 from ..statistics import interval, spread
 from .evidence import measured
-from .verdicts import Claim, exceeds, or_not_run, reaches, written
+from .verdicts import Claim, exceeds, or_not_run, pairs, reaches, written
 
 
 def claims(records: list[Record]) -> Iterator[Claim]:
@@ -31,7 +31,7 @@ def claims(records: list[Record]) -> Iterator[Claim]:
             seeds = rows.pivot(index="seed", columns="model", values="test_accuracy")
             if {"MaxMin", "Conv2D+ReLU"} <= set(seeds):
                 gap = interval(side * (seeds["MaxMin"] - seeds["Conv2D+ReLU"]))
-                results.append((written(gap), f"{protocol}, {gap.n:.0f} pairs", exceeds(gap, bar)))
+                results.append((written(gap), f"{protocol}, {pairs(gap.n)}", exceeds(gap, bar)))
         paper = side * (table[data, "MaxMin"] - table[data, "Conv2D+ReLU"])
         yield from or_not_run("FRNN section 3", claim, f"{paper:+d}", results)
     for figure, data in ("FRNN Figure 2", "cifar10"), ("FRNN Figure 3", "mnist"):

@@ -46,3 +46,7 @@ def holds(condition: object) -> str:
 def written(found: pd.Series) -> str:
     """A mean with its interval, if it has one."""
     return f"{found['mean']:+.2f}" + (f" ({found['low']:+.2f} to {found['high']:+.2f})" if found["n"] > 1 else "")
+
+
+def pairs(count: float) -> str:
+    return f"{count:.0f} pair{'s' * bool(count != 1)}"

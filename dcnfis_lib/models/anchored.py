@@ -14,15 +14,15 @@ class Terms(NamedTuple):
     """The weights of `AnchoredHead.penalty`. docs/results.md says how they were chosen."""
 
     pull: float
-    hold: float
+    hold: float  # with ten classes. More classes push a centre harder, so it grows with their square root
     fit: float
-    spread: float
+    spread: float  # where every image is classified correctly
     floor: float  # added to each clause's variance, as a share of its rule's mean variance
 
 
 # A ReLU layer's outputs are mostly zero with long tails, so narrow clauses would misjudge them, and they can grow
 # without bound. Averages of normalised maps are smooth, and show a foreign image in the ones that a class leaves idle.
-SPARSE = Terms(pull=0.1, hold=3, fit=1, spread=3, floor=1)
+SPARSE = Terms(pull=0.1, hold=3.5, fit=1, spread=3, floor=1)
 POOLED = Terms(pull=0, hold=1000, fit=10, spread=0, floor=0.005)
 
 
@@ -54,6 +54,7 @@ class AnchoredHead(RuleHead):
         fit     gives the clauses the relative widths of the data, and leaves their common scale to the cross-entropy.
         spread  makes different images depart from their centres in different directions. Without it the features
                 shrink to the few that tell the classes apart, and a foreign image looks like any other.
+                It fades with the batch's accuracy: a base that is still struggling has no capacity to spare.
         """
         own = labels[:, None] * self.rules_per_class + torch.arange(self.rules_per_class, device=x.device)
         with torch.autocast(x.device.type, enabled=False):
@@ -67,11 +68,15 @@ class AnchoredHead(RuleHead):
             squares = (x - mu).detach().square()
             squares = squares + self.terms.floor * squares.mean(dim=1, keepdim=True) + 1e-12
             fit = (squares * log_beta.exp()).mean(dim=1).log() - log_beta.mean(dim=1)
-            directions = nn.functional.normalize((x - mu.detach()) * (log_beta.detach() / 2).exp(), dim=1)
-            spread = (directions @ directions.T).square().fill_diagonal_(0).mean(dim=1)
+            moving = self.terms.pull * pull
+            if self.terms.spread:
+                directions = nn.functional.normalize((x - mu.detach()) * (log_beta.detach() / 2).exp(), dim=1)
+                spread = (directions @ directions.T).square().fill_diagonal_(0).mean(dim=1)
+                accuracy = (self(x.detach()).argmax(dim=1) == labels).float().mean()
+                moving = moving + self.terms.spread * accuracy**4 * spread
         # `hold` and `fit` only steer the rules. Their values would swamp the reported loss, or turn it negative.
-        steering = self.terms.hold * hold + self.terms.fit * fit
-        return self.terms.pull * pull + self.terms.spread * spread + (steering - steering.detach())
+        steering = self.terms.hold * (len(self.mu) / self.rules_per_class / 10) ** 0.5 * hold + self.terms.fit * fit
+        return moving + (steering - steering.detach())
 
     @torch.no_grad()
     def start(self, x: Tensor, labels: Tensor) -> None:

@@ -21,6 +21,11 @@ ALIASES = {"xception": "legacy_xception"}
 MIN_SIDE = 16  # the least that LeNet's two convolutions and poolings leave a pixel of
 
 
+def is_pooled(name: str) -> bool:
+    """Whether its features are averages over whole maps."""
+    return name not in ("lenet", *frnn.BASES)
+
+
 def timm_config(name: str) -> dict[str, Any]:
     """The preprocessing that a timm model expects: input_size, mean, std, crop_pct and interpolation."""
     import timm

@@ -64,8 +64,7 @@ class Network(nn.Module):
         elif head == "fuzzy":
             self.head = FuzzyHead(self.n_features, n_classes)
         else:
-            pooled = backbone not in ("lenet", *frnn.BASES)
-            self.head = AnchoredHead(self.n_features, n_classes, rules_per_class, pooled)
+            self.head = AnchoredHead(self.n_features, n_classes, rules_per_class, backbones.is_pooled(backbone))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))

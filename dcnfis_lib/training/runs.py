@@ -16,7 +16,8 @@ from .. import files
 from ..data.batches import Images
 from ..data.dataset import Data
 from ..data.folders import some
-from ..models.anchored import AnchoredHead
+from ..models.anchored import POOLED, SPARSE, AnchoredHead
+from ..models.backbones import is_pooled
 from ..models.network import Network
 from . import anchoring, hardware, records
 from .features import Features, weights_digest
@@ -48,6 +49,8 @@ class Run:
         settings = self.settings
         # Only what differs from the defaults counts, so that a new option leaves finished runs their names.
         chosen = dict(asdict(settings).items() - asdict(Settings()).items())
+        if settings.head == "anchored":
+            chosen["penalty"] = POOLED if is_pooled(settings.backbone) else SPARSE
         identity = files.fingerprint([chosen, data.digest, self.start, NUMERICS])
         name = f"{settings.backbone}-{settings.head}-seed{settings.seed}-{identity}"
         return files.runs_folder() / re.sub(r"[^\w.-]", "_", name)

@@ -36,7 +36,7 @@ def settings(profile: str, data: str, backbone: str, seed: int = 0, epochs: int 
     recipe = replace(recipe, optimiser="adam", batch_size=64, epochs=epochs or (2 if profile == "demo" else 4))
     if data == "cifar10" and backbone.startswith("conv2d"):  # ten points better on a validation split
         return replace(recipe, lr=3e-3, head_rate=0.5)
-    return replace(recipe, **fitting.FRNN | {"head_rate": HEAD_RATES[data]})
+    return replace(replace(recipe, **fitting.FRNN), head_rate=HEAD_RATES[data])
 
 
 def runs(source: str, records: Iterable[Record]) -> pd.DataFrame:

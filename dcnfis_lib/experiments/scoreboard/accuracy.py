@@ -15,12 +15,12 @@ PROFILES = f"{table_i.SHORT}|paper"  # the protocols that count
 
 
 def claims(records: list[Record]) -> list[Claim]:
-    return [*_table_i(records), *_table_ii(records), *_table_iii(records)]
-
-
-def _table_i(records: list[Record]) -> Iterator[Claim]:
     runs = table_i.runs("", records)
     runs = runs[runs.protocol.str.fullmatch(PROFILES)]
+    return [*_table_i(runs), *_table_ii(records), *_cifar100_lead(runs), *_table_iii(records)]
+
+
+def _table_i(runs: pd.DataFrame) -> Iterator[Claim]:
     for (data, backbone), paper in published.table_i().iterrows():
         cell, name = runs[(runs.data == data) & (runs.backbone == backbone)], f"{backbone} on {data}"
         groups = [
@@ -57,9 +57,12 @@ def _table_ii(records: list[Record]) -> Iterator[Claim]:
         lead = f"{paper[data].DCNFIS - paper[data][table_ii.TRAINED[1:]].max():+.2f}"
         yield from or_not_run("Table II", f"DCNFIS leads the trained methods on {data}", lead, results)
 
-    # Nothing else in this column can be trained, so the paper's own backbone is set against the best quoted figure.
-    quoted, runs = paper.cifar100.drop("DCNFIS").max(), table_i.runs("", records, ["fuzzy"])
-    runs = runs[(runs.data == "cifar100") & (runs.backbone == "wrn-28-12") & runs.protocol.str.fullmatch(PROFILES)]
+
+def _cifar100_lead(runs: pd.DataFrame) -> Iterator[Claim]:
+    """Nothing else in this column of Table II can be trained, so the paper's backbone meets the best quoted figure."""
+    paper = published.table_ii()
+    quoted = paper.cifar100.drop("DCNFIS").max()
+    runs = runs[(runs.data == "cifar100") & (runs.backbone == "wrn-28-12") & (runs["head"] == "fuzzy")]
     leads = [(protocol, interval(rows["last"] - quoted)) for protocol, rows in runs.groupby("protocol")]
     results = [(written(one), f"{protocol}, wrn-28-12 ({one.n:.0f})", exceeds(one)) for protocol, one in leads]
     lead = f"{paper.cifar100.DCNFIS - quoted:+.2f}"

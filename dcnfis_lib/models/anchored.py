@@ -11,19 +11,21 @@ RUNNERS_UP = 0.05  # of `hold`, for each rule of the class, so that one which wi
 
 
 class Terms(NamedTuple):
-    """The weights of `AnchoredHead.penalty`. docs/results.md says how they were chosen."""
+    """The weights in an anchored head's losses. docs/results.md says how they were chosen."""
 
     pull: float
     hold: float  # with ten classes. More classes push a centre harder, so it grows with their square root
     fit: float
-    spread: float  # where every image is classified correctly
-    floor: float  # added to each clause's variance, as a share of its rule's mean variance
+    spread: float  # in full from a batch accuracy of 0.9, and not at all below 0.8
+    floor: float  # added to each clause's variance, as a share of the mean variance
+    settle: float  # of the rules' fit to their images, against the cross-entropy, in `AnchoredHead.settle`
 
 
-# A ReLU layer's outputs are mostly zero with long tails, so narrow clauses would misjudge them, and they can grow
-# without bound. Averages of normalised maps are smooth, and show a foreign image in the ones that a class leaves idle.
-SPARSE = Terms(pull=0.1, hold=3.5, fit=1, spread=3, floor=1)
-POOLED = Terms(pull=0, hold=1000, fit=10, spread=0, floor=0.005)
+def terms(pooled: bool) -> Terms:
+    if pooled:  # averages of normalised maps are smooth, and show a foreign image in those that a class leaves idle
+        return Terms(pull=0, hold=1000, fit=10, spread=0, floor=0.005, settle=0.3)
+    # A ReLU layer's outputs are mostly zero with long tails, which narrow clauses misjudge, and can grow without bound.
+    return Terms(pull=0.03, hold=3.5, fit=1, spread=3, floor=1, settle=0)
 
 
 class AnchoredHead(RuleHead):
@@ -35,7 +37,7 @@ class AnchoredHead(RuleHead):
 
     def __init__(self, n_features: int, n_classes: int, rules_per_class: int = 1, pooled: bool = False) -> None:
         super().__init__(n_features, n_classes, rules_per_class)
-        self.terms = POOLED if pooled else SPARSE
+        self.terms = terms(pooled)
         self.log_beta = nn.Parameter(torch.zeros_like(self.mu))
 
     @property
@@ -54,7 +56,7 @@ class AnchoredHead(RuleHead):
         fit     gives the clauses the relative widths of the data, and leaves their common scale to the cross-entropy.
         spread  makes different images depart from their centres in different directions. Without it the features
                 shrink to the few that tell the classes apart, and a foreign image looks like any other.
-                It fades with the batch's accuracy: a base that is still struggling has no capacity to spare.
+                It waits for a high accuracy: a base that is still struggling has no capacity to spare.
         """
         own = labels[:, None] * self.rules_per_class + torch.arange(self.rules_per_class, device=x.device)
         with torch.autocast(x.device.type, enabled=False):
@@ -73,7 +75,7 @@ class AnchoredHead(RuleHead):
                 directions = nn.functional.normalize((x - mu.detach()) * (log_beta.detach() / 2).exp(), dim=1)
                 spread = (directions @ directions.T).square().fill_diagonal_(0).mean(dim=1)
                 accuracy = (self(x.detach()).argmax(dim=1) == labels).float().mean()
-                moving = moving + self.terms.spread * accuracy**4 * spread
+                moving = moving + self.terms.spread * (10 * accuracy - 8).clamp(0, 1) * spread
         # `hold` and `fit` only steer the rules. Their values would swamp the reported loss, or turn it negative.
         steering = self.terms.hold * (len(self.mu) / self.rules_per_class / 10) ** 0.5 * hold + self.terms.fit * fit
         return moving + (steering - steering.detach())
@@ -89,3 +91,41 @@ class AnchoredHead(RuleHead):
 
                 found = KMeans(count, n_init=3, random_state=0).fit(own.cpu().numpy()).cluster_centers_
                 centres[:count] = torch.from_numpy(found)
+
+    def settle(self, x: Tensor, labels: Tensor) -> bool:
+        """After training, refit the rules to the final features: by cross-entropy, and by a Gaussian likelihood.
+
+        A deep base draws some classes far tighter than others. Their rules stay wide, since `penalty` leaves each
+        rule's scale free, and so welcome foreign images. Here all rules share one scale, the mean of those learned.
+
+        Returns False and changes nothing for features that are not pooled, or if a rule wins fewer of its class's
+        images than it has clauses: widths from so few would overfit.
+        """
+        with torch.no_grad():
+            own = self.firing(x).unflatten(1, (-1, self.rules_per_class))[torch.arange(len(x)), labels]
+            rule = labels * self.rules_per_class + own.argmax(dim=1)
+            if not self.terms.settle or rule.bincount(minlength=len(self.mu)).min() < max(x.shape[1], 2):
+                return False
+            scale = -2 * own.amax(dim=1).mean() / x.shape[1]
+            moments = [torch.var_mean(x[rule == number], dim=0) for number in range(len(self.mu))]
+            variance, mean = (torch.stack(column) for column in zip(*moments, strict=True))
+            variance += self.terms.floor * variance.mean()
+            if not (scale > 0 and variance.all()):
+                return False
+        # Measured from each rule's own Gaussian and in its deviations, the problem is well conditioned.
+        shift, narrowing = (torch.zeros_like(mean, requires_grad=True) for _ in range(2))
+        optimiser = torch.optim.LBFGS([shift, narrowing], max_iter=50, line_search_fn="strong_wolfe")
+
+        def rules() -> dict[str, Tensor]:
+            return {"mu": mean + shift * variance.sqrt(), "log_beta": narrowing + (scale / variance).log()}
+
+        def loss() -> Tensor:
+            optimiser.zero_grad()
+            misfit = (narrowing.exp() * (1 + shift.square()) - narrowing).mean()
+            logits = torch.func.functional_call(self, rules(), x.detach())
+            (total := nn.functional.cross_entropy(logits, labels) + self.terms.settle * misfit).backward()
+            return total.detach()
+
+        optimiser.step(loss)
+        self.load_state_dict(rules())
+        return True

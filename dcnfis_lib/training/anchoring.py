@@ -1,4 +1,4 @@
-"""What ties rules to data before and after training: where centres start, and how weak a firing counts as none."""
+"""What ties rules to data before and after training: where they start and settle, and what counts as no firing."""
 
 import copy
 
@@ -14,15 +14,27 @@ from .loop import Feed, Learner, batch_plan, seeded
 from .settings import Settings
 
 PER_RULE = 50  # images that a centre starts from
+MOST_SETTLING = 50_000  # images whose features are held at once
 ONE_IN = 20  # at most this share of familiar images is flagged, on average
 
 
-def start(learner: Learner, head: AnchoredHead, train: Feed, labels: np.ndarray, settings: Settings) -> None:
-    """Start each class's centres among the features that its images have in the untrained network."""
+def start(learner: Learner, train: Feed, labels: np.ndarray, settings: Settings, trained: bool) -> None:
+    """Start anchored rules among the features that their images have at first. `trained`: the base is not random."""
+    # A base that learns from scratch finds its own way to one centre at the origin, and does better for it.
+    if not isinstance(head := learner.head, AnchoredHead) or not (trained or head.rules_per_class > 1):
+        return
     rank = pd.Series(train.rows).groupby(labels[train.rows.numpy()]).cumcount()
     some = Feed(train.source, train.rows[torch.tensor((rank < PER_RULE * head.rules_per_class).to_numpy())])
     with seeded(settings.seed, head.mu.device):  # in training mode, since batch norm has no statistics yet
         head.start(*_features(copy.deepcopy(learner.base).train(), some, settings.batch_size))
+
+
+def settle(learner: Learner, train: Feed, settings: Settings) -> bool:
+    """Refit anchored rules to what their base has learned. Returns whether they changed."""
+    if not isinstance(head := learner.head, AnchoredHead) or not head.terms.settle or settings.frozen:
+        return False
+    some = Feed(train.source, train.rows[:MOST_SETTLING])
+    return head.settle(*_features(learner.base.eval(), some, settings.batch_size))
 
 
 def threshold(learner: Learner, aside: Feed, batch_size: int) -> float | None:

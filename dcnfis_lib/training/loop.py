@@ -79,6 +79,12 @@ class Trainer:
                 progress.report(self.history, self.recipe.epochs)
         return environments
 
+    def rescore(self, test: Feed) -> None:
+        """Give the last epoch the scores of a head that has changed since."""
+        self.history[-1] |= {f"test_{name}": round(value, 6) for name, value in self.score(test).items()}
+        if self.verbose:
+            print(f"With the rules settled, held-out accuracy is {self.history[-1]['test_accuracy']:.2%}.", flush=True)
+
     def train_epoch(self, feed: Feed, epoch: int) -> dict[str, float]:
         recipe, world, rank = self.recipe, self.fabric.world_size, self.fabric.global_rank
         seeds = np.random.SeedSequence([recipe.seed, epoch]).generate_state(1 + world).tolist()

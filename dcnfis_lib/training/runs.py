@@ -16,7 +16,7 @@ from .. import files
 from ..data.batches import Images
 from ..data.dataset import Data
 from ..data.folders import some
-from ..models.anchored import POOLED, SPARSE, AnchoredHead
+from ..models import anchored
 from ..models.backbones import is_pooled
 from ..models.network import Network
 from . import anchoring, hardware, records
@@ -50,7 +50,7 @@ class Run:
         # Only what differs from the defaults counts, so that a new option leaves finished runs their names.
         chosen = dict(asdict(settings).items() - asdict(Settings()).items())
         if settings.head == "anchored":
-            chosen["penalty"] = POOLED if is_pooled(settings.backbone) else SPARSE
+            chosen["penalty"] = anchored.terms(is_pooled(settings.backbone))
         identity = files.fingerprint([chosen, data.digest, self.start, NUMERICS])
         name = f"{settings.backbone}-{settings.head}-seed{settings.seed}-{identity}"
         return files.runs_folder() / re.sub(r"[^\w.-]", "_", name)
@@ -136,12 +136,13 @@ class Run:
         train, aside = (Feed(sources[0], torch.from_numpy(data.train.order[rows])) for rows in (~is_aside, is_aside))
         test = Feed(sources[1], torch.from_numpy(data.test.order))
         learner = Learner(nn.Identity() if settings.frozen else network.features, network.head)
-        # A base that learns finds its own way to one centre at the origin, and does better for it.
-        placed = self.start or settings.rules_per_class > 1
-        if isinstance(network.head, AnchoredHead) and placed and not checkpoint.exists():
-            anchoring.start(learner.to(fabric.device), network.head, train, data.train.labels, settings)
+        if not checkpoint.exists():
+            anchoring.start(learner.to(fabric.device), train, data.train.labels, settings, self.start is not None)
         trainer = Trainer(learner, settings, fabric, verbose)
         environments = trainer.fit(train, test, checkpoint, environment)
+        if anchoring.settle(learner, train, settings):
+            trainer.rescore(test)
+            environments += [] if environment in environments else [environment]
         threshold = anchoring.threshold(learner, aside, settings.batch_size)
         everyones = [sources[0].skipped | sources[1].skipped] * fabric.world_size
         if fabric.world_size > 1:

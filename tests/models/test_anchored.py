@@ -47,3 +47,31 @@ def test_clauses_take_the_relative_widths_of_the_data_down_to_their_floor(pooled
         optimiser.step()
     assert ratio[0] < head.beta[0, :32].mean() / head.beta[0, 32:].mean() < ratio[1]
     torch.testing.assert_close(head.mu[0], x.mean(dim=0), atol=0.02, rtol=0)
+
+
+def unequal_classes(images):
+    """A tight class and a loose one, under rules of one width, and foreign points just outside the tight one."""
+    labels, head = torch.arange(2 * images) % 2, dc.AnchoredHead(16, 2, pooled=True)
+    x = 3.0 * labels[:, None] + torch.randn(2 * images, 16) * torch.tensor([0.1, 1])[labels, None]
+    head.start(x, labels)
+    return head, x, labels, 0.5 * torch.randn(200, 16)
+
+
+def test_settling_gives_rules_their_images_widths_on_one_scale():
+    head, x, labels, foreign = unequal_classes(500)
+    before = head(x).amax(dim=1)
+    assert (head(foreign).amax(dim=1) < before.quantile(0.05)).sum() == 0
+    assert head.settle(x, labels)
+    after = head(x).amax(dim=1)
+    assert torch.equal(head(x).argmax(dim=1), labels) and (head(foreign).amax(dim=1) < after.quantile(0.05)).all()
+    variances = torch.stack([x[labels == label].var(dim=0) for label in (0, 1)])
+    scales = head.beta.detach() * (variances + 0.005 * variances.mean())
+    torch.testing.assert_close(scales, torch.full_like(scales, -before.mean().item() / 8), rtol=0.05, atol=0)
+
+
+@pytest.mark.parametrize("images, constant", [(15, False), (50, True)])
+def test_settling_leaves_the_rules_alone_where_the_images_give_no_widths(images, constant):
+    head, x, labels, _ = unequal_classes(images)
+    centres = head.mu.clone()
+    assert not head.settle(centres.detach().round()[labels] if constant else x, labels)
+    assert torch.equal(head.mu, centres) and not head.log_beta.any()

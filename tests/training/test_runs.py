@@ -44,7 +44,7 @@ def test_numerics_are_pinned(small):
     ]
     losses = [run.finish(verbose=False).history[-1]["train_loss"] for run in runs]
     assert (NUMERICS, runs[0].name) == (1, "lenet-fuzzy-seed0-70561d3dcbaf8d1d")
-    assert losses == pytest.approx([1.4578, 1.9881, 2.4715, 1.7428, 2.1677], rel=2e-3)
+    assert losses == pytest.approx([1.4578, 1.9881, 2.4715, 1.5923, 2.1677], rel=2e-3)
 
 
 def test_the_loop_equals_a_plain_one(small):
@@ -101,6 +101,24 @@ def test_an_interrupted_run_with_batch_norm_resumes_too(small, monkeypatch, tmp_
     run.finish()
     monkeypatch.setenv("DCNFIS_RUNS", str(tmp_path / "other"))
     assert same_weights(run.network(), dc.train(tiny, settings, "cpu").network)
+
+
+def test_a_run_reports_its_settled_rules_even_if_interrupted_while_settling(small, monkeypatch, capsys):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    two = replace(small.train, labels=small.train.labels % 2), replace(small.test, labels=small.test.labels % 2)
+    data = replace(small, classes=["even", "odd"], train=two[0], test=two[1])
+    run = Run(data, replace(QUICK, backbone="resnet20", head="anchored", epochs=1, size=16), "cpu")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(dc.AnchoredHead, "settle", interrupt)
+        run.finish()
+    unsettled = torch.load(run.folder / "checkpoint.pt")[2][-1]
+    last = run.finish().history[-1]
+    assert "With the rules settled" in capsys.readouterr().out and last["test_loss"] != unsettled["test_loss"]
+    model = dc.Model.of(run)
+    loss = nn.functional.cross_entropy(model.head(model.features(data.test)), torch.tensor(data.test.labels))
+    assert last["test_loss"] == pytest.approx(loss.item(), abs=1e-4) and last["train_loss"] == unsettled["train_loss"]
 
 
 def test_a_finished_run_is_reused_in_any_order_of_images(small, monkeypatch, tmp_path, same_weights):

@@ -16,16 +16,16 @@ class Terms(NamedTuple):
     pull: float
     hold: float  # with ten classes. More classes push a centre harder, so it grows with their square root
     fit: float
-    spread: float  # in full from a batch accuracy of 0.9, and not at all below 0.8
+    firm: float  # times `hold`: none of it below a batch accuracy of 0.85, and all from 0.95
     floor: float  # added to each clause's variance, as a share of the mean variance
     settle: float  # of the rules' fit to their images, against the cross-entropy, in `AnchoredHead.settle`
 
 
 def terms(pooled: bool) -> Terms:
     if pooled:  # averages of normalised maps are smooth, and show a foreign image in those that a class leaves idle
-        return Terms(pull=0, hold=1000, fit=10, spread=0, floor=0.005, settle=0.3)
+        return Terms(pull=0, hold=1000, fit=10, firm=0, floor=0.005, settle=0.3)
     # A ReLU layer's outputs are mostly zero with long tails, which narrow clauses misjudge, and can grow without bound.
-    return Terms(pull=0.03, hold=3.5, fit=1, spread=3, floor=1, settle=0)
+    return Terms(pull=0.1, hold=3.5, fit=0.3, firm=10, floor=1, settle=0)
 
 
 class AnchoredHead(RuleHead):
@@ -54,9 +54,8 @@ class AnchoredHead(RuleHead):
         pull    draws the features and the centre together.
         hold    draws the centre alone, against the cross-entropy's push away from other classes.
         fit     gives the clauses the relative widths of the data, and leaves their common scale to the cross-entropy.
-        spread  makes different images depart from their centres in different directions. Without it the features
-                shrink to the few that tell the classes apart, and a foreign image looks like any other.
-                It waits for a high accuracy: a base that is still struggling has no capacity to spare.
+        firm    tightens `hold` once the batch is mostly classified correctly. Rules then fit their images so closely
+                that foreign ones stand out. A base that is still struggling needs the freedom more.
         """
         own = labels[:, None] * self.rules_per_class + torch.arange(self.rules_per_class, device=x.device)
         with torch.autocast(x.device.type, enabled=False):
@@ -70,15 +69,12 @@ class AnchoredHead(RuleHead):
             squares = (x - mu).detach().square()
             squares = squares + self.terms.floor * squares.mean(dim=1, keepdim=True) + 1e-12
             fit = (squares * log_beta.exp()).mean(dim=1).log() - log_beta.mean(dim=1)
-            moving = self.terms.pull * pull
-            if self.terms.spread:
-                directions = nn.functional.normalize((x - mu.detach()) * (log_beta.detach() / 2).exp(), dim=1)
-                spread = (directions @ directions.T).square().fill_diagonal_(0).mean(dim=1)
+            if self.terms.firm:
                 accuracy = (self(x.detach()).argmax(dim=1) == labels).float().mean()
-                moving = moving + self.terms.spread * (10 * accuracy - 8).clamp(0, 1) * spread
+                hold = hold * (1 + self.terms.firm * (10 * accuracy - 8.5).clamp(0, 1))
         # `hold` and `fit` only steer the rules. Their values would swamp the reported loss, or turn it negative.
         steering = self.terms.hold * (len(self.mu) / self.rules_per_class / 10) ** 0.5 * hold + self.terms.fit * fit
-        return moving + (steering - steering.detach())
+        return self.terms.pull * pull + (steering - steering.detach())
 
     @torch.no_grad()
     def start(self, x: Tensor, labels: Tensor) -> None:

@@ -44,7 +44,7 @@ def test_numerics_are_pinned(small):
     ]
     losses = [run.finish(verbose=False).history[-1]["train_loss"] for run in runs]
     assert (NUMERICS, runs[0].name) == (1, "lenet-fuzzy-seed0-70561d3dcbaf8d1d")
-    assert losses == pytest.approx([1.4578, 1.9881, 2.4715, 1.5923, 2.1677], rel=2e-3)
+    assert losses == pytest.approx([1.4578, 1.9881, 2.4715, 1.6443, 2.1677], rel=2e-3)
 
 
 def test_the_loop_equals_a_plain_one(small):

@@ -13,7 +13,7 @@ dependencies:
   - numba
   - scipy
   - scikit-learn
-  - umap-learn
+  - umap-learn<0.6
   - pandas
   - pillow
   - safetensors

@@ -94,18 +94,21 @@ class AnchoredHead(RuleHead):
         A deep base draws some classes far tighter than others. Their rules stay wide, since `penalty` leaves each
         rule's scale free, and so welcome foreign images. Here all rules share one scale, the mean of those learned.
 
-        Returns False and changes nothing for features that are not pooled, or if a rule wins fewer of its class's
-        images than it has clauses: widths from so few would overfit.
+        Widths from fewer images than features would overfit, so a rule that wins fewer starts from its own. If a class
+        has no better rule, or the features are not pooled, this changes nothing and returns False.
         """
         with torch.no_grad():
+            x = x.detach().to(self.mu.dtype)
             own = self.firing(x).unflatten(1, (-1, self.rules_per_class))[torch.arange(len(x)), labels]
             rule = labels * self.rules_per_class + own.argmax(dim=1)
-            if not self.terms.settle or rule.bincount(minlength=len(self.mu)).min() < max(x.shape[1], 2):
+            busy = rule.bincount(minlength=len(self.mu)) >= max(x.shape[1], 2)
+            if not (self.terms.settle and busy.view(-1, self.rules_per_class).any(dim=1).all()):
                 return False
             scale = -2 * own.amax(dim=1).mean() / x.shape[1]
-            moments = [torch.var_mean(x[rule == number], dim=0) for number in range(len(self.mu))]
-            variance, mean = (torch.stack(column) for column in zip(*moments, strict=True))
-            variance += self.terms.floor * variance.mean()
+            variance, mean = scale / self.beta, self.mu.clone()
+            for number in busy.nonzero()[:, 0].tolist():
+                variance[number], mean[number] = torch.var_mean(x[rule == number], dim=0)
+            variance[busy] += self.terms.floor * variance[busy].mean()
             if not (scale > 0 and variance.all()):
                 return False
         # Measured from each rule's own Gaussian and in its deviations, the problem is well conditioned.
@@ -118,7 +121,7 @@ class AnchoredHead(RuleHead):
         def loss() -> Tensor:
             optimiser.zero_grad()
             misfit = (narrowing.exp() * (1 + shift.square()) - narrowing).mean()
-            logits = torch.func.functional_call(self, rules(), x.detach())
+            logits = torch.func.functional_call(self, rules(), x)
             (total := nn.functional.cross_entropy(logits, labels) + self.terms.settle * misfit).backward()
             return total.detach()
 

@@ -34,6 +34,8 @@ def settle(learner: Learner, train: Feed, settings: Settings) -> bool:
     if not isinstance(head := learner.head, AnchoredHead) or not head.terms.settle or settings.frozen:
         return False
     some = Feed(train.source, train.rows[:MOST_SETTLING])
+    if len(some.rows) < head.mu.numel() // head.rules_per_class:  # some class must have too few images
+        return False
     return head.settle(*_features(learner.base.eval(), some, settings.batch_size))
 
 

@@ -80,7 +80,10 @@ class Trainer:
         return environments
 
     def rescore(self, test: Feed) -> None:
-        """Give the last epoch the scores of a head that has changed since."""
+        """Give the last epoch the scores of a head that the first process has changed since."""
+        if self.fabric.world_size > 1:
+            for parameter in self.learner.head.parameters():
+                torch.distributed.broadcast(parameter.data, 0)
         self.history[-1] |= {f"test_{name}": round(value, 6) for name, value in self.score(test).items()}
         if self.verbose:
             print(f"With the rules settled, held-out accuracy is {self.history[-1]['test_accuracy']:.2%}.", flush=True)

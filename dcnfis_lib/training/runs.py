@@ -140,7 +140,7 @@ class Run:
             anchoring.start(learner.to(fabric.device), train, data.train.labels, settings, self.start is not None)
         trainer = Trainer(learner, settings, fabric, verbose)
         environments = trainer.fit(train, test, checkpoint, environment)
-        if anchoring.settle(learner, train, settings):
+        if fabric.broadcast(fabric.is_global_zero and anchoring.settle(learner, train, settings)):
             trainer.rescore(test)
             environments += [] if environment in environments else [environment]
         threshold = anchoring.threshold(learner, aside, settings.batch_size)

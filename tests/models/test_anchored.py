@@ -75,3 +75,11 @@ def test_settling_leaves_the_rules_alone_where_the_images_give_no_widths(images,
     centres = head.mu.clone()
     assert not head.settle(centres.detach().round()[labels] if constant else x, labels)
     assert torch.equal(head.mu, centres) and not head.log_beta.any()
+
+
+def test_an_idle_rule_does_not_keep_the_others_from_settling():
+    one, x, labels, foreign = unequal_classes(500)
+    head = dc.AnchoredHead(16, 2, rules_per_class=2, pooled=True)
+    head.mu.data.fill_(50)[::2] = one.mu.data
+    assert head.settle(x.half(), labels)
+    assert head(foreign).max() < head(x).amax(dim=1).quantile(0.05) and (head.mu[1::2] - 50).abs().max() < 1e-3

@@ -77,4 +77,8 @@ def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
         return common | FRNN
     if pretrained:
         return common | {"optimiser": "adamw", "lr": 1e-3 if frozen else 3e-4}
+    if chosen["backbone"] == "lenet" and chosen["head"] == "anchored":
+        checks.within("epochs", chosen["epochs"], 1, whole=True)
+        # In a few hundred steps the rules would hardly leave their start, and so fit their images loosely.
+        common["head_rate"] = min(max(600 * batch_size / (images * int(chosen["epochs"])), 1), 6)
     return common | {"optimiser": "muon", "lr": 1e-2 if chosen["backbone"] == "lenet" else 4e-3}

@@ -34,7 +34,8 @@ def plan(runs: Sequence[Run]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=["data", "backbone", "epochs", "runs", "finished", "time left"])
     table = table.groupby(["data", "backbone", "epochs"], sort=False).sum()
     left, seconds = len(runs) - table["finished"].sum(), table["time left"].sum()
-    print(f"{left} of {len(runs)} runs are left to train: about {duration(seconds)} for one process.", flush=True)
+    cost = f": about {duration(seconds)} for one process" if left else ""
+    print(f"{left} of {len(runs)} runs are left to train{cost}.", flush=True)
     return table.assign(**{"time left": table["time left"].map(duration)})
 
 

@@ -77,10 +77,4 @@ def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
         return common | FRNN
     if pretrained:
         return common | {"optimiser": "adamw", "lr": 1e-3 if frozen else 3e-4}
-    if chosen["backbone"] == "lenet" and chosen["head"] == "anchored":
-        checks.within("epochs", chosen["epochs"], 1, whole=True)
-        # In a few hundred steps the rules would hardly leave their start, and so fit their images loosely.
-        # After six epochs on 600 images, these two double the share of negatives that are flagged as unfamiliar.
-        if (steps := int(chosen["epochs"]) * images / batch_size) < 600:
-            common |= {"head_rate": min(600 / steps, 6), "label_smoothing": 0.1}
     return common | {"optimiser": "muon", "lr": 1e-2 if chosen["backbone"] == "lenet" else 4e-3}

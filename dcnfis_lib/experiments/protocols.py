@@ -23,14 +23,15 @@ TABLE_I = [  # (data set, backbone)
 # docs/results.md says how these were chosen. Those of ResNet164 and the WRNs have not been tuned or run.
 _LENET = {"optimiser": "muon", "lr": 1e-2, "weight_decay": 0.05, "epochs": 10}
 _LENET_CIFAR = _LENET | {"lr": 8e-3, "weight_decay": 0.2, "flip": True, "shift": 0.03}
-_DEEP = {"optimiser": "muon", "lr": 8e-3, "weight_decay": 0.05, "label_smoothing": 0.1, "batch_size": 64, "shift": 0.07}
+_DEEP = {"optimiser": "muon", "lr": 8e-3, "weight_decay": 0.05, "batch_size": 64, "shift": 0.07}
 _DEEP_CIFAR = _DEEP | {"epochs": 40, "batch_size": 128, "weight_decay": 0.1, "flip": True, "shift": 0.125}
 _SHORT: dict[tuple[str, str], dict[str, Any]] = dict.fromkeys(TABLE_I, _DEEP_CIFAR) | {
     ("mnist", "lenet"): _LENET | {"shift": 0.04},
-    ("fashion-mnist", "lenet"): _LENET | {"flip": True, "label_smoothing": 0.1},
+    ("fashion-mnist", "lenet"): _LENET | {"flip": True},
     ("cifar10", "lenet"): _LENET_CIFAR | {"epochs": 15},
     ("cifar100", "lenet"): _LENET_CIFAR | {"epochs": 40},
-    ("mnist", "resnet20"): _DEEP | {"epochs": 6},
+    # Label smoothing pulls rules away from their classes (notebook 09), so only this run's accuracy is ever used.
+    ("mnist", "resnet20"): _DEEP | {"epochs": 6, "label_smoothing": 0.1},
     # No mean subtraction, as in the paper's case study (section VI-C).
     ("fashion-mnist", "resnet29"): _DEEP | {"epochs": 15, "flip": True, "normalise": "none"},
 }

@@ -1,12 +1,12 @@
-"""Which output should a saliency map start from: the class's logit, or that logit less the mean of all?"""
+"""Where should guided backpropagation start: from the logit's value, or from +1 at the logit less the mean of all?"""
 
 from collections.abc import Iterator
 
 import torch
 
 import dcnfis_lib as dc
+from dcnfis_lib.experiments.case_study import AUTHORS, OURS, guided
 from dcnfis_lib.explaining.faithfulness import deletion_insertion
-from dcnfis_lib.explaining.saliency import Centred
 
 
 def run(device: torch.device) -> Iterator[str]:
@@ -15,8 +15,8 @@ def run(device: torch.device) -> Iterator[str]:
         model = dc.fit(data, seed=seed, device=str(device), verbose=False)
         images = model.pixels(data.test)
         label, rival = model.network(images).topk(2).indices.T
-        for name, module in ("logit", model.network), ("centred", Centred(model.network)):
-            maps, rival_maps = (dc.guided_backprop(module, images, target) for target in (label, rival))
+        for name in AUTHORS, OURS:
+            maps, rival_maps = (guided(model, images, target, name) for target in (label, rival))
             deletion, insertion = (score.mean() for score in deletion_insertion(model.network, images, maps, label))
             alike = torch.cosine_similarity(maps.flatten(1), rival_maps.flatten(1)).mean()
             scores = f"deletion {deletion:.3f}, insertion {insertion:.3f}"

@@ -9,9 +9,9 @@ from torch import nn
 from . import checks
 from .data.dataset import Data
 from .data.sources import load_data
+from .explaining.novelty import ONE_IN
 from .model import Model
 from .models import backbones, frnn
-from .training.anchoring import ONE_IN
 from .training.runs import Run
 from .training.settings import LARGEST_NATIVE, Settings
 
@@ -59,7 +59,9 @@ def train(
     """`fit`, with every setting given."""
     run = Run(data, settings, device, base)
     run.finish(verbose)
-    return Model.of(run)
+    model = Model.of(run)
+    model.calibrate()  # now, while the training images are sure to be there
+    return model
 
 
 def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:

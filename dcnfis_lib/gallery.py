@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 import torch
@@ -13,10 +14,13 @@ from .data import images
 from .data.dataset import Split
 from .data.images import Format
 from .explaining import rules
-from .models.heads import RuleHead
+from .explaining.medoids import medoid
+from .models.heads import FuzzyHead, RuleHead
+from .models.weighted import WeightedRules, common_term
 
 MAX_BYTES = 32 * 2**20  # of all medoids together, and again of all examples; past it they are reduced
 EXAMPLES, EXAMPLE_SIDE = 3, 64  # for each feature, and their most pixels a side
+RELOAD = "load the model with data=its training data"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +29,17 @@ class Gallery:
     thumbnails: dict[int, Tensor]  # rule: its medoid, uint8 [channels, height, width]
     examples: dict[int, Tensor] = field(default_factory=dict)  # row of the training split: a thumbnail
     exciting: Tensor | None = None  # `rules.exciting_images`
+    common: Tensor | None = None  # what turns the paper's head into WeightedRules
+    stand_ins: dict[int, Tensor | None] | None = None  # set by `migrated`
 
     @classmethod
     def collect(
         cls, head: RuleHead, features: rules.Rows, train: Split, classes: list[str], format: Format
     ) -> "Gallery":
-        clusters = rules.clusters(head, features, train.labels)
+        common = None
+        if isinstance(head, FuzzyHead):
+            common = common_term(head, *rules.moments(features, train.labels, len(classes)))
+        clusters = rules.clusters(complete(head, common), features, train.labels)
         rows = clusters["medoid"].dropna().to_dict()
         table = clusters.assign(
             medoid_name=pd.Series({rule: train.names[row] for rule, row in rows.items()}, dtype="string"),
@@ -40,7 +49,32 @@ class Gallery:
         medoids = _thumbnails(train, list(rows.values()), format, max(format.shape))
         exciting = rules.exciting_images(features, len(train), EXAMPLES)
         examples = _thumbnails(train, exciting[exciting >= 0].unique().tolist(), format, EXAMPLE_SIDE)
-        return cls(table, {rule: medoids[row] for rule, row in rows.items() if row in medoids}, examples, exciting)
+        thumbnails = {rule: medoids[row] for rule, row in rows.items() if row in medoids}
+        return cls(table, thumbnails, examples, exciting, common)
+
+    def migrated(self, head: RuleHead, features: Callable[[Tensor], Tensor], format: Format) -> "Gallery":
+        """A gallery of format 1 or 2, whose clusters came from omega alone, fitted to the complete rules.
+
+        All that it holds stays. Its pictures stand in for the training set: they place the centres, and a medoid
+        that is labelled or predicted as another class gives way to the most central picture that its rule wins.
+        """
+        foreign = self.table.index[(self.table["medoid_class"] != self.table["class"]).fillna(False)]
+        barred = set(self.table["medoid"].dropna())  # their labels are known, and they have had their turn
+        spare = [one for row, one in self.examples.items() if one.shape == format.shape and row not in barred]
+        pictures = [*self.thumbnails.values(), *spare]
+        x = features(torch.stack(pictures)).cpu() if pictures else head.mu.detach().cpu()
+        common = self.common
+        if isinstance(head, FuzzyHead) and common is None:
+            with torch.no_grad():
+                labels = head(x.to(head.mu.device)).argmax(dim=1).cpu() if pictures else torch.arange(len(x))
+            common = common_term(head, *rules.moments(x, labels.numpy(), len(head.mu)))
+        won = rules.winners(complete(head, common), x, len(x))
+        stand_ins: dict[int, Tensor | None] = {}
+        for place, rule in enumerate(self.thumbnails):
+            if rule in foreign or won[place] != rule:
+                own = [row for row in range(len(self.thumbnails), len(pictures)) if won[row] == rule]
+                stand_ins[rule] = pictures[own[medoid(x[own])]] if own else None
+        return replace(self, common=common, stand_ins=stand_ins)
 
     def __len__(self) -> int:
         """The number of different training images in it."""
@@ -48,7 +82,7 @@ class Gallery:
 
     def anonymous(self) -> "Gallery":
         """Without the training images or their file names."""
-        return Gallery(self.table.assign(medoid_name=pd.Series(dtype="string")), {})
+        return Gallery(self.table.assign(medoid_name=pd.Series(dtype="string")), {}, common=self.common)
 
     def examples_of(self, feature: int) -> list[Tensor]:
         """In [0, 1], strongest first."""
@@ -61,14 +95,28 @@ class Gallery:
         siblings = self.table.index[self.table["class"] == name]
         return name if len(siblings) == 1 else f"{name} {siblings.get_loc(rule) + 1}"
 
-    def absence(self, rule: int) -> str:
-        """Why a rule has no thumbnail."""
+    def picture(self, rule: int) -> tuple[Tensor | None, str]:
+        """The image that shows a rule, with a note on it, or on why there is none."""
         row = self.table.loc[rule]
+        if self.stand_ins and rule in self.stand_ins:
+            return self.stand_ins[rule], RELOAD if self.stand_ins[rule] is None else "a stand-in"
+        if rule in self.thumbnails:
+            return self.thumbnails[rule], ""
+        if "clustered_by" in self.table:
+            return None, RELOAD
         if pd.notna(row["same_as"]):
-            return f"same rule as {self.title(row['same_as'])}"
-        if not row["images"]:
-            return "wins no training image"
-        return "saved without thumbnails" if pd.isna(row["medoid_name"]) else "its image could not be read"
+            return None, f"same rule as {self.title(row['same_as'])}"
+        if pd.isna(row["medoid"]):
+            return None, "wins no image of its class" if row["images"] else "wins no training image"
+        return None, "saved without thumbnails" if pd.isna(row["medoid_name"]) else "its image could not be read"
+
+
+def complete(head: RuleHead, common: Tensor | None) -> RuleHead:
+    """Rules whose firing is the whole decision."""
+    if not isinstance(head, FuzzyHead):
+        return head
+    assert common is not None
+    return WeightedRules(head, common)
 
 
 def _thumbnails(train: Split, rows: list[int], format: Format, side: int) -> dict[int, Tensor]:

@@ -54,10 +54,10 @@ class Decision:
     """How the winning class's rule beat its rival's."""
 
     clauses: pd.DataFrame  # for each feature: its value, both centres, and its contribution to the gap
-    linear: float | None  # the contribution of the paper's term Wx + b; the anchored head has none
+    linear: (
+        float | None
+    )  # all that is left of the paper's Wx + b: the log ratio of the rules' weights, if they have any
     examples: dict[int, list[Tensor]]  # for the leading clauses: the training images that excite their features most
-    strongest_rule: str  # the class whose rule fires most, which a linear term can overrule
-    unfamiliar: bool | None  # whether no rule fires; None without a calibrated threshold
 
     @property
     def gap(self) -> float:
@@ -74,18 +74,18 @@ class Explanation:
     method: str  # that made the saliency maps
     panels: list[Panel]
     decision: Decision | None  # None for a dense head
+    novelty: float  # as in `Model.predict`
+    unfamiliar: bool | None
 
     def __repr__(self) -> str:
         text = f"{self.label} ({self.probability:.0%}), ahead of {self.rival} ({self.rival_probability:.0%})."
-        if self.decision and self.decision.linear is not None and self.decision.strongest_rule != self.label:
-            text += f"\nThe rule for {self.decision.strongest_rule} fires most, and the linear term overrules it."
-        if self.decision and self.decision.unfamiliar:
-            text += "\nNo rule fires: this image is unlike the training images."
+        if self.unfamiliar:
+            text += "\nThis image is unlike the training images."
         return f"{text}\nSaliency: {self.method}."
 
     @property
     def saliency(self) -> Tensor:
-        """The explained image's signed map: [channels, height, width]."""
+        """The image's map, positive for the label and negative for its rival: [channels or 1, h, w]."""
         assert self.panels[0].saliency is not None
         return self.panels[0].saliency
 

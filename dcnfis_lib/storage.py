@@ -11,26 +11,34 @@ import torch
 
 from . import files
 from .data.images import Format
+from .explaining.novelty import Distance, Novelty
 from .gallery import Gallery
 from .models.network import Network
 from .training.records import Record, parse
 
-FORMAT = 2
+FORMAT = 3
 KEY = "dcnfis"
 
 
 def write(
-    path: Path, network: Network, classes: list[str], format: Format, record: Record, gallery: Gallery | None
+    path: Path,
+    network: Network,
+    classes: list[str],
+    format: Format,
+    record: Record,
+    gallery: Gallery | None,
+    novelty: Novelty | None,
 ) -> None:
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give a file name, such as {path / 'model.safetensors'}.")
     tensors = {f"network.{name}": tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     about = {"format": FORMAT, "classes": classes, "input": asdict(format), "record": record.as_json(), "rules": None}
+    if novelty is not None:
+        tensors |= _flat(asdict(novelty), "novelty.")
     if gallery is not None:
         tensors |= {f"thumbnail.{rule}": pixels.contiguous() for rule, pixels in gallery.thumbnails.items()}
         tensors |= {f"example.{row}": pixels.contiguous() for row, pixels in gallery.examples.items()}
-        if gallery.exciting is not None:
-            tensors["exciting"] = gallery.exciting.contiguous()
+        tensors |= _flat({"exciting": gallery.exciting, "common": gallery.common})
         about["rules"] = {
             name: {"dtype": str(column.dtype), "values": [None if pd.isna(v) else v for v in column.tolist()]}
             for name, column in gallery.table.items()
@@ -39,7 +47,7 @@ def write(
         scratch.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(about)}))
 
 
-def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None]:
+def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None, Novelty | None]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file at {path.absolute()}.")
     try:
@@ -49,6 +57,7 @@ def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None
         if KEY not in metadata:
             raise ValueError("it holds weights that dcnfis_lib did not save")
         about = parse(metadata[KEY], FORMAT)
+        older = json.loads(metadata[KEY])["format"] < 3
         record, format, classes = Record.from_json(about["record"]), Format(**about["input"]), about["classes"]
         network = replace(record.settings, pretrained=False).build(format, len(classes))
         network.load_state_dict(_section(tensors, "network."))
@@ -59,12 +68,30 @@ def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None
                 {int(number): pixels for number, pixels in _section(tensors, prefix).items()}
                 for prefix in ("thumbnail.", "example.")
             )
-            gallery = Gallery(pd.DataFrame(columns).rename_axis("rule"), thumbnails, examples, tensors.get("exciting"))
+            table = pd.DataFrame(columns).rename_axis("rule")
+            if older:
+                table["clustered_by"] = pd.Series("omega", table.index, "string")
+            gallery = Gallery(table, thumbnails, examples, tensors.get("exciting"), tensors.get("common"))
+        novelty = None
+        if parts := _section(tensors, "novelty."):
+            features, detail = (Distance(**_section(parts, prefix)) for prefix in ("features.", "detail."))
+            novelty = Novelty(features, detail, parts["units"], parts.get("threshold"))
     except ValueError as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from error
     except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or is not a model file: {error}") from error
-    return network.eval(), classes, format, record, gallery
+    return network.eval(), classes, format, record, gallery, novelty
+
+
+def _flat(fields: dict, prefix: str = "") -> dict[str, torch.Tensor]:
+    """The tensors of nested dictionaries, by dotted names."""
+    tensors = {}
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            tensors |= _flat(value, f"{prefix}{name}.")
+        elif value is not None:
+            tensors[prefix + name] = value.contiguous()
+    return tensors
 
 
 def _section(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:

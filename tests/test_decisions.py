@@ -53,12 +53,12 @@ def test_several_rules_decide_alone_and_survive_saving(anchored, small, tmp_path
 def test_the_flag_is_calibrated_on_images_that_were_not_trained_on(anchored, small):
     aside = small.train.take(small.train.set_aside(99))
     assert anchored.record.history[-1]["train_images"] == 600 - 99 and np.bincount(aside.labels).min() >= 8
-    firing = anchored.head.firing(anchored.features(aside)).amax(dim=1)
-    assert anchored.record.threshold == pytest.approx(firing.sort().values[4].item(), abs=1e-3)
+    calibrated = anchored.predict(aside).novelty.sort_values()
+    assert float(anchored.calibrate().threshold) == pytest.approx(calibrated.iloc[-5], abs=1e-4)
     assert anchored.predict(small.test).unfamiliar.mean() < 0.15
     negatives = 255 - small.test.pixels
     assert (flags := anchored.predict(negatives).unfamiliar).mean() > 0.5
-    assert "No rule fires" in repr(anchored.explain(negatives[flags.argmax()]))
+    assert "unlike the training images" in repr(anchored.explain(negatives[flags.argmax()]))
 
 
 def test_too_few_images_give_no_flag_and_small_classes_are_spared(tree):

@@ -47,22 +47,25 @@ def test_predict_takes_paths_pil_images_and_arrays(model, small, tmp_path):
         model.predict([tmp_path / "absent.png"])
 
 
-def test_medoids_follow_algorithm_2(model, small):
-    features = model.features(small.train)
-    winners = model.head.firing(features).argmax(dim=1).numpy()
-    for rule, row in model.rules().medoid.dropna().items():
-        members = np.flatnonzero(winners == rule)
-        assert row == members[cdist(features[members], features[members]).sum(axis=1).argmin()]
-        assert torch.equal(model.medoids()[rule].image, model.pixels(small.train.image(row))[0])
+def test_medoids_are_central_among_the_images_that_their_rule_decides(model, small):
+    features, predicted = model.features(small.train), model.evaluate(small, "train").predictions
+    assert model.rules().images.tolist() == np.bincount(predicted).tolist()
+    for rule, row in model.rules().medoid.items():
+        members = np.flatnonzero(predicted == rule)
+        own = members[small.train.labels[members] == rule]
+        assert row == own[cdist(features[own], features[members]).sum(axis=1).argmin()]
+        assert torch.equal(model.medoids(model.classes[rule])[0].image, model.pixels(small.train.image(row))[0])
 
 
-def test_explanation_shows_itself_with_a_real_map(model, small):
+def test_explanation_shows_itself_with_a_real_map_over_the_image(model, small):
     image = small.test.image(0)
     explanation = model.explain(image)
     assert explanation.label == model.predict(image).label[0] != explanation.rival
-    assert explanation.method == "guided backpropagation" and explanation._repr_png_().startswith(b"\x89PNG")
-    drawn = [axes.images[0].get_array() for axes in explanation.figure().axes if axes.images]
-    assert np.corrcoef(drawn[3].ravel(), explanation.saliency.ravel())[0, 1] > 0.9999
+    assert explanation.method == "integrated gradients" and explanation._repr_png_().startswith(b"\x89PNG")
+    below, above = next(axes.images for axes in explanation.figure().axes if len(axes.images) == 2)
+    assert np.corrcoef(below.get_array().ravel(), np.ravel(image))[0, 1] > 0.9999
+    assert np.corrcoef(above.get_array().ravel(), explanation.saliency.ravel())[0, 1] > 0.9999
+    assert above.cmap(0.5)[3] == 0, "the image shows through where the map is zero"
 
 
 def test_uneven_classes_of_mixed_sizes_train_and_using_the_model_changes_nothing(tree, same_weights):
@@ -76,10 +79,12 @@ def test_uneven_classes_of_mixed_sizes_train_and_using_the_model_changes_nothing
     assert scores[0].equals(scores[1]) and torch.equal(*maps) and same_weights(model.network, before)
 
 
-def test_explain_names_its_method_where_it_cannot_guide(tree):
+def test_explain_does_not_call_another_map_guided(tree):
     root = tree({"blue": 5, "red": 5})
     model = dc.fit(root, "test_efficientnet", epochs=1, size=32, pretrained=False)
     assert "integrated gradients" in repr(model.explain(root / "red/0.png"))
+    with pytest.raises(dc.CannotGuide):
+        model.explain(root / "red/0.png", method="guided-backprop")
 
 
 @pytest.mark.parametrize(
@@ -112,19 +117,21 @@ def test_thumbnails_are_counted_and_can_be_left_out(model, small, tmp_path, caps
 
 def test_thumbnails_are_capped(model, small, monkeypatch):
     monkeypatch.setattr(gallery, "MAX_BYTES", 2000)
-    capped = replace(model, _gallery=small.train)
+    capped = replace(model, _gallery=None)
     for kept in capped.gallery.thumbnails, capped.gallery.examples:
         assert 0 < sum(pixels.numel() for pixels in kept.values()) <= 2000
     assert capped.explain(small.test.image(0)).panels[1].note.split(", ")[-1] == "from a reduced copy"
 
 
 def test_rules_without_images_are_drawn_as_such(model, small):
-    broken = replace(model, network=copy.deepcopy(model.network), _gallery=small.train)
+    broken = replace(model, network=copy.deepcopy(model.network), _gallery=None)
     head = broken.head
-    head.mu.data[0], head.mu.data[2], head.beta.data[2] = 1e3, head.mu[1], head.beta[1]
+    head.bias.data[0] = -1e4
+    for parameter in head.parameters():
+        parameter.data[2] = parameter[1]
     panels = broken.medoids()
     assert [panels[0].note, panels[2].note] == ["wins no training image", "same rule as Trouser"]
-    assert sum(len(axes.images) for axes in plots.panels(panels).axes) == 2 * broken.rules().medoid.count()
+    assert sum(len(axes.images) for axes in plots.panels(panels).axes) == 3 * broken.rules().medoid.count()
 
 
 def test_bad_model_files_say_why(model, tmp_path):

@@ -17,6 +17,7 @@ from .images import Format, UnreadableImage
 
 RESIDENT_BYTES = 2**29  # a split whose pixels take more than this is streamed
 FEW = 1024  # images; up to this many are not worth worker processes, or a copy on disk
+SCALES = 4  # of `detail`; the smallest images, of 16 pixels a side, have no more
 SKIP = -100  # the label of an image that could not be read; cross-entropy ignores it
 
 
@@ -115,6 +116,16 @@ class _Decoder(Dataset):
 def scoring_batch(format: Format) -> int:
     """A batch size for passes without gradients, whose activations stay small at any image size."""
     return min(max(2**17 // (format.height * format.width), 16), 128)
+
+
+def detail(images: Tensor) -> Tensor:
+    """The logarithm of the contrast between neighbouring pixels, at each of SCALES halvings: [images, SCALES]."""
+    grey, columns = images.mean(dim=1, keepdim=True), []
+    for _ in range(SCALES):
+        energy = sum(grey.diff(dim=axis).square().mean(dim=(1, 2, 3)) for axis in (2, 3))
+        columns.append(torch.log(energy + torch.tensor(1 / 255**2)) / 2)
+        grey = torch.nn.functional.avg_pool2d(grey, 2)
+    return torch.stack(columns, dim=1)
 
 
 def _scaled(pixels: Tensor) -> Tensor:

@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from .. import files
 from ..data.dataset import Data, Split
 from ..data.sources import FASHION, SAMPLE, load_named
-from ..explaining import rules
-from ..explaining.medoids import medoid
+from ..explaining import methods
+from ..explaining.medoids import medoid, medoids
 from ..explaining.saliency import Panel
 from ..model import Model, load
 from ..models.heads import RuleHead
@@ -20,6 +19,7 @@ from ..results import Evaluation
 from ..training.runs import Run
 from . import grid, protocols
 
+OURS, AUTHORS = "our start", "the authors' start"  # of guided backpropagation
 SHIPPED = {"none": "resnet29_fashion", "pixel-mean": "resnet29_fashion_mean"}  # by normalisation
 
 # The first 32 images of the class T-shirt/Top without sleeves, by their place in the official training set. They are
@@ -55,8 +55,18 @@ def resnet29(profile: str, normalise: str = "none", device: str = "auto") -> Mod
         return model
     if profile == "demo":
         raise FileNotFoundError(f"data/models/{SHIPPED[normalise]}.safetensors is missing. Run this in the repository.")
-    settings = protocols.settings(profile, "fashion-mnist", "resnet29", normalise=normalise, precision="fp32")
+    settings = protocols.settings(profile, "fashion-mnist", "resnet29", normalise=normalise)
     return grid.models([Run(load_named("fashion-mnist"), settings, device)])[0]
+
+
+def guided(model: Model, images: Tensor, targets: Tensor, start: str = OURS) -> Tensor:
+    """Guided backpropagation from +1 at the centred logit, or as the authors' code does, from the logit's value."""
+    targets = targets.to(model.device)
+    if start == AUTHORS:
+        with torch.no_grad():
+            logits = torch.cat([model.network(batch) for batch in images.split(128)])
+        targets = logits * torch.nn.functional.one_hot(targets, logits.shape[1])
+    return methods.attribute(methods.GUIDED, model.network, images, targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,15 +93,14 @@ class Study:
         return head.firing(self.features).argmax(dim=1).cpu().numpy()
 
     @cached_property
-    def clusters(self) -> pd.DataFrame:
-        """Algorithm 2 as written."""
-        assert isinstance(head := self.model.head, RuleHead)
-        return rules.clusters(head, self.features, self.train.labels)
-
-    @cached_property
     def rule_medoids(self) -> dict[int, int]:
-        """{rule: row}"""
-        return self.clusters.medoid.dropna().to_dict()
+        """{rule: row}, by Algorithm 2 as published."""
+        return medoids(self.features, self.strongest)
+
+    @property
+    def agreement(self) -> float:
+        """The share of images whose strongest rule is the predicted class's."""
+        return float(np.mean(self.strongest == self.evaluation.predictions))
 
     @property
     def fitting_medoids(self) -> int:
@@ -112,9 +121,8 @@ class Study:
     def pixels(self, rows: np.ndarray | list[int]) -> Tensor:
         return self.model.pixels(self.train.take(rows))
 
-    def maps(self, rows: np.ndarray | list[int], targets: np.ndarray | list[int]) -> Tensor:
-        batches = zip(self.pixels(rows).split(64), torch.as_tensor(targets).split(64), strict=True)
-        return torch.cat([self.model.saliency(*batch)[0] for batch in batches])
+    def maps(self, rows: np.ndarray | list[int], targets: np.ndarray | list[int], start: str = OURS) -> Tensor:
+        return guided(self.model, self.pixels(rows), torch.as_tensor(targets), start)
 
     def panels(self, rows: dict[int, int]) -> list[Panel]:
         """One for each class, with its saliency for that class. A star marks an image that is not the rule's medoid."""

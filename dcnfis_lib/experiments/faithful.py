@@ -5,29 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from ..data.dataset import Data
 from ..explaining import geometry
 from ..explaining.faithfulness import correlation
-from ..model import Inputs, Model
+from ..model import Model
 from ..models.heads import RuleHead
 from .case_study import Study
 
-# The aims for the anchored head: points of accuracy below the dense head, class radii, and AUROC.
-MOST_LOSS, MOST_OFFSET, LEAST_AUROC = 0.2, 0.3, 0.95
+# The aims for the anchored head: points of accuracy below the dense head, and class radii.
+MOST_LOSS, MOST_OFFSET = 0.2, 0.3
 
 
-def measure(models: Sequence[Model], data: Data, foreign: Inputs | None = None) -> pd.DataFrame:
-    """One row for each model of one backbone. `foreign` images are of none of the classes."""
+def measure(models: Sequence[Model], data: Data) -> pd.DataFrame:
+    """One row for each model of one backbone."""
     rows, medoids = [], []
     for model in models:
         study, settings = Study(model, data.train), model.record.settings
         row = {"data": data.name, "backbone": settings.backbone, "head": settings.head, "seed": settings.seed}
         with torch.no_grad():
             rows.append(row | {"accuracy": 100 * model.record.accuracy} | _of_rules(study, data))
-            if foreign is not None:
-                rows[-1] |= _novelty(study, model.cached_features(data.test), model.features(foreign))
         medoids.append(study.rule_medoids if isinstance(model.head, RuleHead) else {})
     table = pd.DataFrame(rows)
     for place, own in enumerate(medoids):
@@ -47,15 +44,4 @@ def _of_rules(study: Study, data: Data) -> dict[str, float]:
         "agreement": (head.firing(x).argmax(dim=1) == head(x).argmax(dim=1)).float().mean().item(),
         "centre offset": geometry.centre_offsets(head, study.features, labels).mean().item(),
         "fitting medoids": study.fitting_medoids / len(data.classes),
-    }
-
-
-def _novelty(study: Study, *features: Tensor) -> dict[str, float]:
-    """AUROCs of familiar against foreign features."""
-    head, labels = study.model.head, torch.tensor(study.train.labels)
-    if isinstance(head, RuleHead):
-        return {"AUROC, firing": geometry.auroc(*(head.firing(x).amax(dim=1) for x in features))}
-    return {
-        "AUROC, softmax": geometry.auroc(*(head(x).cpu().double().softmax(dim=1).amax(dim=1) for x in features)),
-        "AUROC, Mahalanobis": geometry.auroc(*(-geometry.mahalanobis(study.features, labels, x) for x in features)),
     }

@@ -46,13 +46,18 @@ def scores(network: Network, images: Tensor, targets: Tensor, methods: Iterable[
     return pd.DataFrame(columns).rename_axis(columns=["measure", "method"])
 
 
-def sanity(network: Network, images: Tensor, targets: Tensor, others: Tensor, methods: Iterable[str]) -> pd.DataFrame:
-    """Each map's correlation with its like under a shuffled head, and for the class `others`. Near 1 is a failure."""
+def randomised(network: Network) -> Network:
+    """A copy in which each of the head's parameters is shuffled."""
     shuffled, random = copy.deepcopy(network), torch.Generator().manual_seed(0)
     for parameter in shuffled.head.parameters():
         order = torch.randperm(parameter.numel(), generator=random)
         parameter.data = parameter.data.flatten()[order].view_as(parameter)
-    columns = {}
+    return shuffled
+
+
+def sanity(network: Network, images: Tensor, targets: Tensor, others: Tensor, methods: Iterable[str]) -> pd.DataFrame:
+    """Each map's correlation with its like under a shuffled head, and for the class `others`. Near 1 is a failure."""
+    shuffled, columns = randomised(network), {}
     for method in methods:
         maps = attribute(method, network, images, targets)
         for name, changed, classes in ("randomised head", shuffled, targets), ("other class", network, others):

@@ -60,8 +60,8 @@ def mahalanobis(train: Tensor, labels: Tensor, x: Tensor) -> Tensor:
     return torch.stack([((x - mean) @ precision * (x - mean)).sum(dim=1) for mean in means]).amin(dim=0)
 
 
-def auroc(familiar: Tensor, novel: Tensor) -> float:
-    """The chance that a familiar image scores above a novel one."""
+def auroc(high: Tensor, low: Tensor) -> float:
+    """The chance that one of the scores `high` is above one of `low`."""
     from sklearn.metrics import roc_auc_score
 
-    return float(roc_auc_score(np.repeat([1, 0], [len(familiar), len(novel)]), torch.cat([familiar, novel]).cpu()))
+    return float(roc_auc_score(np.repeat([1, 0], [len(high), len(low)]), torch.cat([high, low]).cpu()))

@@ -29,8 +29,8 @@ def medoids(features: Tensor | ArrayLike, clusters: Tensor | ArrayLike) -> dict[
     return found
 
 
-def medoid(points: Tensor) -> int:
-    """The medoid of one cluster."""
+def medoid(points: Tensor, eligible: np.ndarray | None = None) -> int:
+    """The medoid of one cluster: of all its rows, or the most central of those that a mask makes `eligible`."""
     points = points.to(points.device if points.is_cuda else "cpu").to(torch.float64, copy=True)  # MPS has no float64
     points -= points.mean(dim=0)  # distances are unchanged, and the products below cancel less
     squares = torch.einsum("nd,nd->n", points, points)
@@ -43,6 +43,8 @@ def medoid(points: Tensor) -> int:
             sums[a] += block.sum(dim=1)
             if j > i:
                 sums[b] += block.sum(dim=0)
+    if eligible is not None:
+        sums[torch.from_numpy(~eligible).to(sums.device)] = torch.inf
     # The products can misjudge a near-zero distance by about 1e-8 of the norms, so close calls are measured directly.
     close = (sums <= sums.min() * (1 + 1e-6)).nonzero().flatten().cpu().numpy()
     close = np.sort(close[np.unique(points[close].cpu().numpy(), axis=0, return_index=True)[1]])

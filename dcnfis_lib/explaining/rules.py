@@ -1,4 +1,4 @@
-"""The rule base as people read it: clusters and medoids (Algorithm 2), IF-THEN forms (Eq. 8), and decisions."""
+"""A rule base whose firing is the whole decision, as people read it: clusters, medoids, IF-THEN forms and contests."""
 
 from typing import Protocol
 
@@ -7,7 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..models.heads import FuzzyHead, RuleHead
+from ..models.heads import RuleHead
+from ..models.weighted import WeightedRules
 from .medoids import medoid
 
 BLOCK = 8192  # images at a time, so that a million images and a thousand rules never meet in one tensor
@@ -19,27 +20,48 @@ class Rows(Protocol):
     def __getitem__(self, rows: Tensor, /) -> Tensor: ...
 
 
+def moments(features: Rows, labels: np.ndarray, classes: int) -> tuple[Tensor, Tensor]:
+    """Each class's mean [classes, features], which is NaN if it has no image, and each feature's variance."""
+    width = features[torch.arange(1)].shape[1]
+    sums, squares, counts = (torch.zeros(size, dtype=torch.float64) for size in [(classes, width), width, classes])
+    for block in torch.arange(len(labels)).split(BLOCK):
+        x = features[block].cpu().double()
+        own = torch.tensor(labels[block.numpy()])[readable := ~x[:, 0].isnan()]
+        sums.index_add_(0, own, x[readable])
+        squares += x[readable].square().sum(dim=0)
+        counts += own.bincount(minlength=classes)
+    if not (total := counts.sum()):
+        return sums, squares + 1
+    return sums / counts[:, None], (squares / total - (sums.sum(dim=0) / total) ** 2).clamp(min=0)
+
+
+@torch.no_grad()
+def winners(head: RuleHead, features: Rows, n_images: int) -> np.ndarray:
+    """The rule that each image fires most, or -1 if it could not be read."""
+    firing = (head.firing(features[block].to(head.mu.device)) for block in torch.arange(n_images).split(BLOCK))
+    return torch.cat([one.argmax(dim=1).masked_fill(one[:, 0].isnan(), -1).cpu() for one in firing]).numpy()
+
+
 @torch.no_grad()
 def clusters(head: RuleHead, features: Rows, labels: np.ndarray) -> pd.DataFrame:
     """One row for each rule, from the images that fire it most.
 
     images: how many do. purity: the share of them that belong to the rule's class. medoid: the row of the most
-    central one, or missing where the rule wins no image. same_as: an earlier rule with the same antecedent.
+    central one that does, or missing where none does. same_as: an earlier rule that is identical.
     """
-    winners = []
-    for block in torch.arange(len(labels)).split(BLOCK):
-        omega = head.firing(features[block])
-        winners.append(omega.argmax(dim=1).masked_fill(omega[:, 0].isnan(), -1).cpu())
-    readable = np.flatnonzero(torch.cat(winners).numpy() >= 0)
-    antecedents = torch.cat([head.mu, head.beta], dim=1).cpu().numpy()
-    _, first, inverse = np.unique(antecedents, axis=0, return_index=True, return_inverse=True)
-    original, rules = first[inverse.ravel()], pd.RangeIndex(len(antecedents), name="rule")
-    won = original[torch.cat(winners).numpy()[readable]]  # rounding must not split a cluster between identical rules
-    members = {rule: readable[won == rule] for rule in np.unique(won).tolist()}
-    central = {rule: rows[medoid(features[torch.from_numpy(rows)])] for rule, rows in members.items()}
+    won = winners(head, features, len(labels))
+    readable = np.flatnonzero(won >= 0)
+    parts = torch.cat([part.reshape(len(head.mu), -1) for part in head.parameters()], dim=1).cpu().numpy()
+    _, first, inverse = np.unique(parts, axis=0, return_index=True, return_inverse=True)
+    original, rules = first[inverse.ravel()], pd.RangeIndex(len(parts), name="rule")
+    won = original[won[readable]]  # rounding must not split a cluster between identical rules
+    own, central = won // head.rules_per_class == labels[readable], {}
+    for rule in np.unique(won[own]).tolist():
+        rows = readable[won == rule]
+        central[rule] = rows[medoid(features[torch.from_numpy(rows)], own[won == rule])]
     table = {
         "images": np.bincount(won, minlength=len(rules)),
-        "purity": pd.Series(won // head.rules_per_class == labels[readable]).groupby(won).mean(),
+        "purity": pd.Series(own).groupby(won).mean(),
         "medoid": pd.Series(central, dtype="Int64"),
         "same_as": pd.Series(original, dtype="Int64").mask(original == rules),
     }
@@ -55,7 +77,7 @@ def telling_features(head: RuleHead, rule: int) -> list[int]:
 
 @torch.no_grad()
 def if_then(head: RuleHead, rule: int, name: str, clauses: int) -> str:
-    """Eq. 8 for one rule. A clause gives the centre of its Gaussian and its width, 1 / sqrt(beta)."""
+    """One rule in words. A clause gives the centre of its Gaussian and its width, 1 / sqrt(beta)."""
     mu, beta, order = head.mu[rule].tolist(), head.beta[rule].tolist(), telling_features(head, rule)
     parts = [
         f"f{j} is near {mu[j]:.2f} (± {beta[j] ** -0.5:.2f})" if beta[j] else f"f{j} is anything"
@@ -64,9 +86,8 @@ def if_then(head: RuleHead, rule: int, name: str, clauses: int) -> str:
     if len(order) > clauses:
         parts.append(f"{len(order) - clauses} more clauses hold")
     consequent = f"the class is {name}, if no other class's rule fires more"
-    if isinstance(head, FuzzyHead):
-        zeta = f"ζ{rule} = ω{rule} + W{rule}·x {head.bias[rule]:+.2f}"
-        consequent = f"log P({name} | x) = ζ{rule} - log Σ exp(ζ), where {zeta}"
+    if isinstance(head, WeightedRules):
+        consequent += f" (log weight {head.log_weight[rule]:.2f})"
     return "IF   " + "\nAND  ".join(parts) + f"\nTHEN {consequent}"
 
 
@@ -91,7 +112,7 @@ def exciting_images(features: Rows, n_images: int, count: int) -> Tensor:
 def contest(head: RuleHead, x: Tensor, rule: int, rival: int) -> tuple[pd.DataFrame, float | None]:
     """Why one rule's score beats another's, for the features `x` of one image.
 
-    Gives each clause's part of the gap, largest in size first, and the linear term's part if the head has one.
+    Gives each clause's part of the gap, largest in size first, and the part of the rules' weights if they have any.
     """
     table = {
         "value": x.cpu(),
@@ -100,8 +121,5 @@ def contest(head: RuleHead, x: Tensor, rule: int, rival: int) -> tuple[pd.DataFr
         "contribution": head.clauses(x, rule) - head.clauses(x, rival),
     }
     clauses = pd.DataFrame({name: column.detach().numpy() for name, column in table.items()}).rename_axis("feature")
-    linear = None
-    if isinstance(head, FuzzyHead):
-        terms = head.weight.cpu().double() @ x.cpu().double() + head.bias.cpu().double()
-        linear = float(terms[rule] - terms[rival])
-    return clauses.sort_values("contribution", key=abs, ascending=False, kind="stable"), linear
+    weights = float(head.log_weight[rule] - head.log_weight[rival]) if isinstance(head, WeightedRules) else None
+    return clauses.sort_values("contribution", key=abs, ascending=False, kind="stable"), weights

@@ -1,6 +1,5 @@
-"""Saliency maps: which pixels speak for a class (positive) and against it (negative)."""
+"""Guided backpropagation, and what all saliency maps share. Positive values speak for a class."""
 
-import copy
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ from torch.autograd.graph import Node
 
 from ..models.network import evaluating
 
-GUIDED, INTEGRATED = "guided backpropagation", "integrated gradients"
 Target = int | Sequence[int] | Tensor
 
 # What guided backpropagation passes through unchanged, by the names of autograd's nodes: arithmetic, convolution,
@@ -37,6 +35,7 @@ class Panel:
     image: Tensor | None = None
     saliency: Tensor | None = None
     note: str = ""
+    over: bool = False  # whether the map is drawn over the image, or on its own as in the paper
 
 
 def guided_backprop(module: nn.Module, images: Tensor, target: Target) -> Tensor:
@@ -53,40 +52,6 @@ def guided_backprop(module: nn.Module, images: Tensor, target: Target) -> Tensor
         for relu in _relus(outputs.grad_fn):
             relu.register_prehook(lambda gradients: (gradients[0].clamp(min=0),))
         return torch.autograd.grad(chosen.sum(), images)[0]
-
-
-def integrated_gradients(module: nn.Module, images: Tensor, target: Target, steps: int = 32) -> Tensor:
-    """Captum's integrated gradients, from a black image."""
-    from captum.attr import IntegratedGradients
-
-    if images.is_mps:  # Captum's step sizes are float64, which MPS lacks
-        return integrated_gradients(copy.deepcopy(module).cpu(), images.cpu(), target, steps).to(images.device)
-    with differentiating(module):
-        images = images.detach().clone()
-        targets = _targets(target, module(images))
-        method = IntegratedGradients(module)
-        maps = method.attribute(images, target=targets, n_steps=steps, internal_batch_size=max(len(images), 8))
-        return maps.detach().to(images.dtype)
-
-
-def saliency(module: nn.Module, images: Tensor, target: Target) -> tuple[Tensor, str]:
-    """The maps, and the name of the method that made them: guided backpropagation wherever it is defined."""
-    try:
-        return guided_backprop(module, images, target), GUIDED
-    except CannotGuide:
-        return integrated_gradients(module, images, target), INTEGRATED
-
-
-class Centred(nn.Module):
-    """A network's logits less their mean: the part that softmax does not ignore."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: Tensor) -> Tensor:
-        logits = self.network(images)
-        return logits - logits.mean(dim=1, keepdim=True)
 
 
 @contextmanager

@@ -58,6 +58,7 @@ class Network(nn.Module):
                 raise ValueError(
                     f"{backbone} cannot take {shape[1]}x{shape[2]} images; choose another size. ({error})"
                 ) from error
+        self.n_classes = n_classes
         self.head: Head
         if head == "dense":
             self.head = DenseHead(self.n_features, n_classes, hidden=84 if backbone == "lenet" else 0)

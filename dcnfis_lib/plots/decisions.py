@@ -33,7 +33,7 @@ def _clauses(figure: SubFigure, decision: "Decision", label: str, rival: str) ->
     rest = decision.clauses.contribution.drop(shown.index)
     bars[f"the other {len(rest):,} clauses"] = rest.sum()
     if decision.linear is not None:
-        bars["the linear term,\noutside the rules"] = decision.linear
+        bars["the two rules' weights"] = decision.linear
     bars["their sum: the gap\nbetween the scores"] = decision.gap
     width = max(map(len, decision.examples.values()))
     grid = figure.add_gridspec(len(bars), 1 + width, width_ratios=[3.5] + [1] * width)

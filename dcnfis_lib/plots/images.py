@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import Colormap, Normalize
 from matplotlib.figure import FigureBase
 from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..explaining.saliency import Panel
-from .style import GREY, SIGNED, Picture, styled
+from .style import GREY, OVER, SIGNED, Picture, styled
 
 
 @styled
@@ -36,9 +36,9 @@ def draw_panels(figure: FigureBase, items: Sequence[Panel], width: float, per_ro
         row, column = place // per_row * depth, place % per_row
         _draw(grid[row, column], Panel(item.title, item.image, note=item.note), width)
         if item.saliency is not None:
-            show_saliency(grid[row + 1, column], item.saliency)
+            show_saliency(grid[row + 1, column], item.saliency, item.image if item.over else None)
     if depth == 2:
-        _saliency_bar(figure, grid)
+        _saliency_bar(figure, grid, OVER if any(item.over for item in items) else SIGNED)
 
 
 def photos(pictures: Sequence[Image.Image], titles: Sequence[str], title: str = "", width: float = 1.1) -> Picture:
@@ -101,8 +101,11 @@ def show_image(axes: Axes, image: Tensor) -> None:
     axes.imshow(pixels, cmap="gray", vmin=0, vmax=1)
 
 
-def show_saliency(axes: Axes, saliency: Tensor) -> None:
-    axes.imshow(_scaled(saliency), cmap=SIGNED, vmin=-1, vmax=1)
+def show_saliency(axes: Axes, saliency: Tensor, image: Tensor | None = None) -> None:
+    """On its own, or over a grey copy of the image, which shows through wherever the map is weak."""
+    if image is not None:
+        show_image(axes, 0.1 + 0.6 * image.mean(dim=0, keepdim=True))
+    axes.imshow(_scaled(saliency), cmap=SIGNED if image is None else OVER, vmin=-1, vmax=1)
 
 
 def wrap(text: str, inches: float, lines: int = 3) -> str:
@@ -132,8 +135,8 @@ def _scaled(saliency: Tensor) -> np.ndarray:
     return values / (np.percentile(np.abs(values), 99.5) or np.abs(values).max() or 1)
 
 
-def _saliency_bar(figure: FigureBase, grid: np.ndarray) -> None:
+def _saliency_bar(figure: FigureBase, grid: np.ndarray, colours: Colormap = SIGNED) -> None:
     shrink = min(0.8, 2.4 / len(grid))
-    bar = figure.colorbar(ScalarMappable(Normalize(-1, 1), SIGNED), ax=grid, shrink=shrink, pad=0.01, aspect=25)
+    bar = figure.colorbar(ScalarMappable(Normalize(-1, 1), colours), ax=grid, shrink=shrink, pad=0.01, aspect=25)
     bar.set_ticks([-1, 0, 1], labels=["against", "0", "for"])
     bar.set_label("saliency", labelpad=-12)

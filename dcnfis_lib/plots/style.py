@@ -25,6 +25,9 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
 COLOURS = [BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY]
 HEAD_STYLES = {"dense": (ORANGE, "s"), "fuzzy": (BLUE, "o"), "anchored": (GREEN, "^")}  # colour, marker
 SIGNED = LinearSegmentedColormap.from_list("signed", ["#FFE945", "#8A7A1E", "#101010", "#1F6FB5", "#9FE0FF"])
+OVER = LinearSegmentedColormap.from_list(
+    "over", [(0, "#FFC800D9"), (0.48, "#FFC80000"), (0.52, "#0080FF00"), (1, "#0080FFD9")]
+)
 STYLE = {
     "text.parse_math": False,  # class names are text, whatever dollar signs they hold
     "text.usetex": False,

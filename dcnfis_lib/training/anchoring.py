@@ -1,4 +1,4 @@
-"""What ties rules to data before and after training: where they start and settle, and what counts as no firing."""
+"""What ties anchored rules to data before and after training: where they start, and where they settle."""
 
 import copy
 
@@ -9,13 +9,11 @@ from torch import Tensor, nn
 
 from ..data.batches import SKIP
 from ..models.anchored import AnchoredHead
-from ..models.heads import RuleHead
 from .loop import Feed, Learner, batch_plan, seeded
 from .settings import Settings
 
 PER_RULE = 50  # images that a centre starts from
 MOST_SETTLING = 50_000  # images whose features are held at once
-ONE_IN = 20  # at most this share of familiar images is flagged, on average
 
 
 def start(learner: Learner, train: Feed, labels: np.ndarray, settings: Settings, trained: bool) -> None:
@@ -37,16 +35,6 @@ def settle(learner: Learner, train: Feed, settings: Settings) -> bool:
     if len(some.rows) < head.mu.numel() // head.rules_per_class:  # some class must have too few images
         return False
     return head.settle(*_features(learner.base.eval(), some, settings.batch_size))
-
-
-def threshold(learner: Learner, aside: Feed, batch_size: int) -> float | None:
-    """The conformal threshold on the strongest omega. Fewer than ONE_IN - 1 images cannot give one."""
-    if not isinstance(learner.head, RuleHead) or len(aside.rows) < ONE_IN - 1:
-        return None
-    features, _ = _features(learner.base.eval(), aside, batch_size)
-    if not (place := (len(features) + 1) // ONE_IN):
-        return None
-    return learner.head.firing(features).amax(dim=1).cpu().kthvalue(place).values.item()
 
 
 @torch.no_grad()

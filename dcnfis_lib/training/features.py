@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import files, progress
-from ..data.batches import RESIDENT_BYTES, SKIP, Images, scoring_batch
+from ..data.batches import RESIDENT_BYTES, SCALES, SKIP, Images, detail, scoring_batch
 from ..data.dataset import Split
 from ..data.images import Format
 from ..models.network import evaluating
@@ -19,14 +19,14 @@ CHUNK = 4096  # images in a file: the most that a kill loses
 
 
 class Features:
-    """A Source of features. Under torchrun, the processes share the work."""
+    """A Source of features, which also keeps each image's `detail`. Under torchrun, the processes share the work."""
 
     def __init__(
         self, extractor: nn.Module, split: Split, format: Format, device: torch.device, verbose: bool = False
     ) -> None:
         self.device, self.labels = device, torch.tensor(split.labels, device=device)
         self.skipped: set[str] = set()
-        key = files.fingerprint([weights_digest(extractor), astuple(format), split.sequence])
+        key = files.fingerprint([weights_digest(extractor), astuple(format), split.sequence, SCALES])
         chunks = torch.arange(len(split)).split(CHUNK)
         paths = [files.cache_folder() / f"features-{key}" / f"{number}.npy" for number in range(len(chunks))]
         together = torch.distributed.is_available() and torch.distributed.is_initialized()
@@ -51,13 +51,20 @@ class Features:
                 parts = []
                 for _ in plan:
                     inputs, labels = next(batches)
-                    parts.append(extractor(inputs).masked_fill(labels[:, None] == SKIP, torch.nan).cpu())
+                    both = torch.cat([extractor(inputs), detail(inputs)], dim=1)
+                    parts.append(both.masked_fill(labels[:, None] == SKIP, torch.nan).cpu())
                 chunk = torch.cat(parts)
                 with files.atomically(_with_gaps(path) if chunk.isnan().any() else path) as scratch:
                     np.save(scratch, chunk.numpy())
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         """NaN for an image that could not be read."""
+        return self._stored(rows)[:, :-SCALES].contiguous()
+
+    def detail(self, rows: Tensor) -> Tensor:
+        return self._stored(rows)[:, -SCALES:]
+
+    def _stored(self, rows: Tensor) -> Tensor:
         if self.resident is not None:
             return self.resident[rows.to(self.device)]
         stored = np.stack([self.chunks[row // CHUNK][row % CHUNK] for row in rows.tolist()])

@@ -29,7 +29,7 @@ class Record:
     environments: list[dict[str, Any]]  # more than one if the run was resumed elsewhere
     skipped: list[str]  # images that became unreadable during the run
     history: list[dict[str, float]]
-    threshold: float | None = None  # an image whose strongest omega is below this fires no rule
+    threshold: float | None = None  # of runs by 0.2.0, which called an image unfamiliar if no omega reached it
 
     @property
     def accuracy(self) -> float:

@@ -133,7 +133,7 @@ class Run:
             for split in (data.train, data.test)
         ]
         is_aside = data.train.set_aside(settings.set_aside)[data.train.order]
-        train, aside = (Feed(sources[0], torch.from_numpy(data.train.order[rows])) for rows in (~is_aside, is_aside))
+        train = Feed(sources[0], torch.from_numpy(data.train.order[~is_aside]))
         test = Feed(sources[1], torch.from_numpy(data.test.order))
         learner = Learner(nn.Identity() if settings.frozen else network.features, network.head)
         if not checkpoint.exists():
@@ -143,7 +143,6 @@ class Run:
         if fabric.broadcast(fabric.is_global_zero and anchoring.settle(learner, train, settings)):
             trainer.rescore(test)
             environments += [] if environment in environments else [environment]
-        threshold = anchoring.threshold(learner, aside, settings.batch_size)
         everyones = [sources[0].skipped | sources[1].skipped] * fabric.world_size
         if fabric.world_size > 1:
             torch.distributed.all_gather_object(everyones, everyones[0])
@@ -164,6 +163,5 @@ class Run:
             environments=environments,
             skipped=skipped,
             history=trainer.history,
-            threshold=threshold,
         ).write(self.folder / "record.json")
         checkpoint.unlink()

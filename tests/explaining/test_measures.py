@@ -26,8 +26,9 @@ def test_methods_on_a_linear_network(linear):
     gain = centred(*linear) - centred(network, 0 * images, targets)
     torch.testing.assert_close(maps["gradient x input"].sum(dim=(1, 2, 3)), gain)
     torch.testing.assert_close(maps["integrated gradients"], maps["gradient x input"])
-    patches = torch.nn.functional.avg_pool2d(maps["gradient x input"], 4, divisor_override=1)
-    torch.testing.assert_close(maps["occlusion"][..., ::4, ::4], patches)
+    patches = torch.nn.functional.avg_pool2d(maps["gradient x input"], 4, 2, divisor_override=1)
+    covering = torch.nn.functional.avg_pool2d(patches, 2, 1, padding=1, count_include_pad=False)
+    torch.testing.assert_close(maps["occlusion"][..., ::2, ::2], covering)
     hidden = network.features.base[0](images)
     logits = network.head(hidden.flatten(1))
     slopes = torch.autograd.grad((logits[range(3), targets] - logits.mean(dim=1)).sum(), hidden)[0]

@@ -36,12 +36,18 @@ def test_bad_input():
 
 
 def test_idle_and_identical_rules_are_reported_without_a_medoid():
-    head = dc.FuzzyHead(1, 4)
+    head = dc.AnchoredHead(1, 4)
     head.mu.data = torch.tensor([[0.0], [10.0], [10.0], [99.0]])
-    head.bias.data[3] = 1e6  # clusters come from omega, never from zeta
     table = rules.clusters(head, torch.tensor([[-1.0], [0], [2], [9], [11], [12]]), np.array([0, 0, 1, 1, 1, 1]))
     assert table.images.tolist() == [3, 3, 0, 0] and table.purity[:2].tolist() == [2 / 3, 1]
     assert table.medoid.dropna().to_dict() == {0: 1, 1: 4} and table.same_as.dropna().to_dict() == {2: 1}
+
+
+def test_a_rule_is_never_shown_by_an_image_of_another_class():
+    head = dc.AnchoredHead(1, 2)
+    head.mu.data = torch.tensor([[0.0], [10.0]])
+    table = rules.clusters(head, torch.tensor([[-3.0], [-1], [0], [2], [3], [9]]), np.array([0, 0, 1, 0, 0, 0]))
+    assert table.images.tolist() == [5, 1] and table.medoid.dropna().to_dict() == {0: 1}
 
 
 def test_if_then_leads_with_the_clause_that_tells_rules_apart():
@@ -49,4 +55,4 @@ def test_if_then_leads_with_the_clause_that_tells_rules_apart():
     head.mu.data[0], head.beta.data[0] = torch.tensor([0.1, 9.0, 2.0]), torch.tensor([1.0, 0.0, 4.0])
     lines = rules.if_then(head, 0, "cat", clauses=3).splitlines()
     assert lines[:3] == ["IF   f2 is near 2.00 (± 0.50)", "AND  f0 is near 0.10 (± 1.00)", "AND  f1 is anything"]
-    assert lines[3].startswith("THEN log P(cat | x)")
+    assert lines[3].startswith("THEN the class is cat")

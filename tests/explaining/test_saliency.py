@@ -6,7 +6,6 @@ from captum.attr import GuidedBackprop
 from torch import nn
 
 import dcnfis_lib as dc
-from dcnfis_lib.explaining import saliency
 from dcnfis_lib.explaining.faithfulness import deletion_insertion
 from dcnfis_lib.models.network import Network
 
@@ -61,13 +60,10 @@ def test_equals_the_rule_written_out(relu):
 @pytest.mark.parametrize(
     "other", [nn.GELU(), nn.ReLU6(), nn.SiLU(), nn.LeakyReLU(), nn.Tanh(), Apply(lambda x: x.clamp(min=0))]
 )
-def test_refuses_other_activations_and_names_the_fallback(other):
+def test_refuses_other_activations(other):
     network, x = perceptron(nn.ReLU(), other), torch.rand(2, 6)
     with pytest.raises(dc.CannotGuide, match="ReLU networks"):
         dc.guided_backprop(network, x, 0)
-    maps, method = saliency.saliency(network, x, 0)
-    assert method == "integrated gradients"
-    torch.testing.assert_close(maps.sum(1), (network(x) - network(0 * x))[:, 0], atol=3e-3, rtol=0)
 
 
 def test_never_calls_a_plain_gradient_guided():

@@ -1,0 +1,66 @@
+"""How well does `novelty` find out-of-distribution images? python -m benchmarks.novelty PHOTOGRAPHS OTHERS"""
+
+import argparse
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import dcnfis_lib as dc
+from dcnfis_lib import files
+from dcnfis_lib.data.batches import detail
+from dcnfis_lib.data.dataset import Split
+from dcnfis_lib.explaining import geometry
+from dcnfis_lib.model import Inputs
+
+
+def some(split: Split, count: int) -> Split:
+    return split.take(split.order[:count])
+
+
+def measure(model: dc.Model, train: Split, familiar: Split, others: dict[str, Inputs]) -> None:
+    known, labels, novelty = model.cached_features(train), torch.tensor(train.labels), model.calibrate()
+    assert novelty is not None
+
+    @torch.no_grad()
+    def scores(images: Inputs) -> dict[str, Tensor]:
+        x = model.features(pixels := model.pixels(images))
+        softmax = -model.head(x).double().softmax(dim=1).amax(dim=1)
+        return {
+            "novelty": novelty(x, detail(pixels)),
+            "softmax": softmax,
+            "Mahalanobis": geometry.mahalanobis(known, labels, x),
+        }
+
+    def flagged(found: dict[str, Tensor]) -> str:
+        return (
+            "" if novelty.threshold is None else f" flagged {(found['novelty'] > novelty.threshold).float().mean():.1%}"
+        )
+
+    print(f"{model}\n  its own test images:{flagged(own := scores(familiar))}")
+    for name, images in others.items():
+        found = scores(images)
+        aurocs = ", ".join(f"{score} {geometry.auroc(found[score], own[score]):.3f}" for score in own)
+        print(f"  {name}:{flagged(found)} AUROC {aurocs}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photographs", help="that a model is fitted to")
+    parser.add_argument("others", help="photographs of other things")
+    arguments = parser.parse_args()
+    sample, photographs, others = map(dc.load_data, ("fashion-sample", arguments.photographs, arguments.others))
+    cifar = some(dc.load_data("cifar10").test, 1000)
+    upturned = sample.test.pixels[1000:, ::-1].copy()  # type: ignore[index]
+    unseen: dict[str, Inputs] = {"CIFAR-10": cifar, "other photographs": others.train, "upside down": upturned}
+    designed: dict[str, Inputs] = {
+        "MNIST": some(dc.load_data("mnist").test, 1000),
+        "noise": np.random.default_rng(0).integers(0, 256, (200, 28, 28), np.uint8),
+        "blank frames": np.arange(256, dtype=np.uint8)[:, None, None] * np.ones((28, 28), np.uint8),
+    }
+    for seed in range(3):
+        measure(dc.fit(sample, seed=seed, verbose=False), sample.train, sample.test, designed | unseen)
+    shipped = dc.load(files.home() / "data/models/resnet29_fashion.safetensors")
+    measure(shipped, some(sample.train, 5000), sample.test, unseen)
+    unseen = {"CIFAR-10": some(cifar, 100), "other photographs": some(others.train, 200)}
+    measure(dc.fit(photographs, verbose=False), photographs.train, some(photographs.test, 200), unseen)

@@ -1,0 +1,53 @@
+"""Files that earlier releases wrote. Each file, and the figures expected of it, came from that release."""
+
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import dcnfis_lib as dc
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(params=["as written", "saved again"])
+def old(request, tmp_path):
+    """A LeNet trained with label smoothing, whose clusters by omega are far from its classes."""
+    if request.param == "as written":
+        return dc.load(HERE / "format2.safetensors")
+    dc.load(HERE / "format2.safetensors").save(tmp_path / "again.safetensors")
+    return dc.load(tmp_path / "again.safetensors")
+
+
+def test_format_2_opens_whole(old, sample):
+    predicted = old.predict(sample.test.take(slice(200)))
+    assert predicted.probability[:3].tolist() == pytest.approx([0.3822, 0.345, 0.7223], abs=1e-3)
+    assert predicted.unfamiliar.sum() == 11 and predicted.novelty.isna().all()
+    assert old.rules().images.tolist() == [77, 19, 81, 15, 9, 29, 328, 11, 0, 31] and set(old.rules().clustered_by) == {
+        "omega"
+    }
+    stored = safetensors.torch.load_file(HERE / "format2.safetensors")
+    for prefix, kept in ("thumbnail.", old.gallery.thumbnails), ("example.", old.gallery.examples):
+        assert len(kept) == sum(name.startswith(prefix) for name in stored)
+        assert all(torch.equal(pixels, stored[f"{prefix}{key}"]) for key, pixels in kept.items())
+
+
+def test_it_is_explained_by_its_complete_rules(old, sample):
+    features, table = old.features(sample.test.take(slice(200))), old.rules()
+    torch.testing.assert_close(old.complete_rules.firing(features).softmax(1).float(), old.head(features).softmax(1))
+    assert "log weight" in old.if_then("Coat") and "W" not in old.if_then("Coat")
+    foreign = table.index[(table.medoid_class != table["class"]).fillna(False)]
+    assert len(foreign), "the file should hold a medoid of another class"
+    for rule, panel in enumerate(old.medoids()):
+        assert panel.image is None or old.predict(panel.image).label[0] == panel.title
+        assert rule not in foreign or panel.note
+
+
+def test_its_training_data_give_it_all_that_a_new_model_has(small, sample):
+    model = dc.load(HERE / "format2.safetensors", data=small)
+    assert model.rules().images.tolist() == model.evaluate(small, "train").confusion.sum().tolist()
+    assert model.rules().medoid_class.tolist() == model.classes and "clustered_by" not in model.rules()
+    assert model.predict(torch.zeros(28, 28)).unfamiliar.all()
+    with pytest.raises(ValueError, match="these are other images"):
+        dc.load(HERE / "format2.safetensors", data=sample)

@@ -18,7 +18,8 @@ def test_the_example_runs(tree, tmp_path, monkeypatch):
 
 
 def test_its_figures_are_the_records():
-    runs = table_i.runs("recorded", recorded.records()).query("protocol == 'short'")
+    runs = table_i.runs("recorded", recorded.records())
+    runs = runs[runs.protocol.str.fullmatch(table_i.SHORT)]
     rows = re.findall(r"^\| (\w+) on ([\w-]+) \| (\d+) \| (.+) \| (.+) \| ([\d.]+) \|$", README, re.MULTILINE)
     assert len(rows) == runs.groupby(["data", "backbone"]).ngroups
     for backbone, data, epochs, dense, fuzzy, paper in rows:

@@ -24,7 +24,7 @@ def table_iii() -> pd.DataFrame:
 
 
 def table_ii() -> pd.DataFrame:
-    """Methods are named as in the paper, most by their reference's number. FRNN is its [87]."""
+    """The paper gives most rows only a reference's number, which follows our name for the method. FRNN is its [87]."""
     return pd.read_csv(TABLES / "table2.csv", index_col="method")
 
 

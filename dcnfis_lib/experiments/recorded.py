@@ -49,6 +49,19 @@ def live() -> list[Record]:
     return [Record.read(path) for path in sorted(files.runs_folder().glob("*/record.json"))]
 
 
+def improves(measurement: Measurement) -> bool:
+    """Whether it should take the committed one's place.
+
+    Label smoothing distorts rules and maps. So every run behind it must be known to have none, unless smoothing is its
+    subject or it measures accuracy alone.
+    """
+    if measurement.topic not in ("causes", "clustering"):
+        plain = {record.name for record in records() + live() if not record.settings.label_smoothing}
+        if not set(measurement.runs) <= plain:
+            return False
+    return measurement.supersedes(folder())
+
+
 def publish(runs: Sequence[Path] = ()) -> list[Path]:
     """Copy the records of these run folders into the repository.
 
@@ -65,7 +78,7 @@ def publish(runs: Sequence[Path] = ()) -> list[Path]:
     }
     new: dict[Path, Record | Measurement] = {path: record for path, record in targets.items() if not path.exists()}
     if not runs:
-        new |= {one.path(folder()): one for one in measurements.within(files.runs_folder()) if one.supersedes(folder())}
+        new |= {one.path(folder()): one for one in measurements.within(files.runs_folder()) if improves(one)}
     if refused := [record.name for record in new.values() if not record.committed]:
         raise ValueError(
             f"Nothing was published, because uncommitted code made these: {', '.join(refused)}. "

@@ -6,7 +6,7 @@ import pytest
 from dcnfis_lib import files
 from dcnfis_lib.experiments import case_study, imagenet, measurements, protocols, recorded, scoreboard
 from dcnfis_lib.experiments.scoreboard import cost
-from dcnfis_lib.experiments.scoreboard.verdicts import NO, NOT_RUN, OPEN, YES, reaches
+from dcnfis_lib.experiments.scoreboard.verdicts import DRAWN, NO, NOT_RUN, OPEN, YES, reaches
 from dcnfis_lib.models.heads import FuzzyHead
 
 
@@ -17,7 +17,7 @@ def verdicts(text):
 
 @pytest.mark.parametrize("ours, verdict", [([89.6], YES), ([89.4], OPEN), ([89, 89.8], OPEN), ([88, 88.1, 88.2], NO)])
 def test_reaching_an_accuracy(ours, verdict):
-    assert reaches(pd.Series(ours), 90) == verdict
+    assert reaches(pd.Series(ours), 90, 0.5) == verdict
 
 
 def test_every_table_and_figure_is_listed_even_with_no_results(tmp_path, monkeypatch):
@@ -38,6 +38,27 @@ def test_a_users_runs_change_the_verdicts(runs):
             record = replace(like, name=f"{head}{seed}", settings=settings, history=[{"test_accuracy": accuracy}])
             record.write(runs / record.name / "record.json")
     assert verdicts("wrn-28-10 on cifar10") == [YES, NO, NO]
+    assert verdicts("does not reduce accuracy") == [OPEN]
+    summary = scoreboard.summary(scoreboard.claims())
+    assert "inconclusive" in summary[0] and "7 of Table I's 10" in summary[0]
+    assert summary[3].startswith("**Does not hold") and "Wide ResNets (2 of 12)" in summary[3]
+
+
+def test_pictures_and_our_own_checks_are_not_counted_for_or_against_a_paper():
+    claims = scoreboard.claims()
+    assert set(claims.verdict[claims.ours.str.endswith(".png")]) == {DRAWN}
+    assert set(claims.whose[claims.claim.str.startswith("lenet: ")]) == {"ours"}
+    failing = set(claims.gist[(claims.whose == "ours") & (claims.verdict == NO)])
+    lines = scoreboard.summary(claims)
+    assert len(lines) <= 10 and failing and all(gist in lines[6] and gist not in lines[3] for gist in failing)
+    assert all((files.home() / "notebooks" / f"{name}.ipynb").exists() for name in claims.notebook)
+
+
+def test_a_measurement_of_a_smoothed_model_is_no_evidence():
+    before, worse = scoreboard.claims(), recorded.table("separation").assign(silhouette=0.0)
+    smoothed = next(record for record in recorded.records() if record.settings.label_smoothing)
+    measurements.keep("separation", worse, [smoothed], profile="short")
+    assert scoreboard.claims().equals(before)
 
 
 def test_a_users_imagenet_runs_settle_whether_fuzzy_beats_dense(runs):
@@ -89,7 +110,7 @@ def test_partial_and_repeated_results_do_not_break_it(runs):
     measurements.keep("ghost", recorded.table("ghost").query("backbone == 'lenet'"), [], profile="paper")
     measurements.keep("clustering", recorded.table("clustering"), [], profile="short", backbone="another")
     like = case_study.shipped().record
-    replace(like, name="a", settings=replace(like.settings, precision="bf16")).write(runs / "a/record.json")
+    replace(like, name="a", settings=replace(like.settings, precision="fp32")).write(runs / "a/record.json")
     after = scoreboard.claims()
-    assert len(after) == len(before) + 4  # LeNet's three claims under `paper`, and the run in bf16
+    assert len(after) == len(before) + 4  # LeNet's four claims under `paper`. A seed in two precisions counts once
     assert after[after["where"] == "Table II"].ours.tolist() == before[before["where"] == "Table II"].ours.tolist()

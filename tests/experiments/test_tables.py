@@ -96,7 +96,8 @@ def test_the_shipped_model_opens_whole_and_is_the_recorded_one(sample):
     some = replace(sample, test=sample.test.take(slice(500)))
     assert model.evaluate(some).accuracy == pytest.approx(model.record.accuracy, abs=0.03)
     assert model.explain(sample.test.image(0)).label == "Ankle boot"
-    assert [panel.note for panel in model.medoids(["Coat", "Bag"])] == ["labelled Bag", ""]
+    assert model.rules().medoid_class.tolist() == model.classes and not model.record.settings.label_smoothing
+    assert model.record.accuracy >= 0.944, "the paper's figure"
 
 
 def test_rescore_holds_a_model_to_its_record(model, small, tmp_path, capsys):

@@ -6,25 +6,48 @@ import pandas as pd
 
 from .. import recorded
 from . import accuracy, cost, evidence, explanations, maxmin, mean
-from .verdicts import YES, Claim, or_not_run
+from .verdicts import DRAWN, NO, NOT_RUN, OPEN, YES, Result, Subject, claimed
 
 ILLUSTRATIONS = {
-    "Figure 1": "fig01_architecture",
-    "Figure 2": "fig02_guided_backpropagation",
-    "Figure 5": "fig05_tshirt_dress",
-    "Figure 9": "fig09_sleeveless",
-    "Figure 12": "fig12_mean_image",
-    "FRNN Figure 1": "frnn_fig01_activations",
+    "Figure 1": ("01_fuzzy_head", "fig01_architecture"),
+    "Figure 2": ("01_fuzzy_head", "fig02_guided_backpropagation"),
+    "Figure 9": ("06_umap", "fig09_sleeveless"),
+    "Figure 12": ("07_mean_subtraction", "fig12_mean_image"),
+    "FRNN Figure 1": ("08_frnn", "frnn_fig01_activations"),
 }
 
 
 def claims() -> pd.DataFrame:
     records = evidence.records()
-    parts = cost.claims(), accuracy.claims(records), explanations.claims(), mean.claims(), maxmin.claims(records)
+    parts = accuracy.claims(records), cost.claims(), explanations.claims(), mean.claims(), maxmin.claims(records)
     return pd.DataFrame([claim for part in (*parts, _illustrations()) for claim in part])
 
 
-def _illustrations() -> Iterator[Claim]:
-    for where, name in ILLUSTRATIONS.items():
-        results = [(f"figures/{name}.png", "drawn, not tested", YES)] if recorded.figure(name).exists() else []
-        yield from or_not_run(where, "An illustration is redrawn", "", results)
+def summary(table: pd.DataFrame) -> list[str]:
+    """Lines of Markdown to quote. "2 of 3" counts a subject's rows, where their verdicts differ."""
+    main, table = table[table.gist == accuracy.MAIN.gist].iloc[0], table[table.gist != accuracy.MAIN.gist]
+    papers, ours = (table[table.whose == whose] for whose in ("the paper's", "ours"))
+    run, frnn = papers[papers.verdict != NOT_RUN], papers.topic == maxmin.TABLE.topic
+
+    def gists(rows: pd.DataFrame, verdict: str) -> str:
+        counts = (rows.verdict == verdict).groupby(rows.gist, sort=False).agg(["sum", "size"])
+        named = [gist + f" ({k} of {n})" * (k < n) for gist, k, n in counts.itertuples() if k]
+        return "; ".join(named) or "nothing"
+
+    return [
+        f"**The main claim, that the fuzzy head is as accurate as the dense one: {main.verdict}.** "
+        + f"Fuzzy less dense is {main.ours} points, over {main.basis}." * (main.verdict != NOT_RUN),
+        f"**Also holds for DCNFIS:** {gists(run[~frnn[run.index]], YES)}.",
+        f"**Holds for FRNN:** {gists(run[frnn[run.index]], YES)}.",
+        f"**Does not hold:** {gists(run, NO)}.",
+        f"**Inconclusive:** {gists(run, OPEN)}.",
+        f"**Not run:** {gists(papers, NOT_RUN)}.",
+        f"**Checks of our own that fail**, though no paper claims them: {gists(ours, NO)}.",
+        f"{(papers.verdict == DRAWN).sum()} illustrations make no claim; they are only redrawn, and are counted apart.",
+    ]
+
+
+def _illustrations() -> Iterator[dict[str, str]]:
+    for where, (notebook, name) in ILLUSTRATIONS.items():
+        results = [Result(f"figures/{name}.png", "", DRAWN)] if recorded.figure(name).exists() else []
+        yield from claimed(Subject("Illustrations", notebook, "illustrations"), where, "None", "", results)

@@ -15,7 +15,7 @@ def records() -> list[Record]:
 
 def measured(topic: str) -> Iterator[tuple[str, pd.DataFrame]]:
     """(profile, rows). A user's measurement stands in for the committed one of the same thing."""
-    own = [one for one in measurements.within(files.runs_folder(), topic) if one.supersedes(recorded.folder())]
+    own = [one for one in measurements.within(files.runs_folder(), topic) if recorded.improves(one)]
     found = {one.name: one for one in measurements.within(recorded.folder(), topic) + own}.values()
     for profile in sorted({one.about["profile"] for one in found}, reverse=True):
         yield profile, pd.concat([one.table for one in found if one.about["profile"] == profile], ignore_index=True)

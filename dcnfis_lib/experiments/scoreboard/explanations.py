@@ -2,67 +2,131 @@
 
 from collections.abc import Iterator
 
-import pandas as pd
+from scipy import stats
 
-from ...explaining.saliency import GUIDED
+from ...explaining.methods import GUIDED
+from ..case_study import AUTHORS, OURS
+from ..statistics import ALPHA
 from .evidence import measured
-from .verdicts import NO, OPEN, YES, Claim, every, exceeds, holds, or_not_run, reaches, written
+from .verdicts import NO, OPEN, YES, Result, Subject, claimed, every, exceeds, holds, written
+
+MEDOIDS = Subject("Medoids", "05_medoids_and_saliency", "each rule's medoid is of its class")
+MAPS = Subject("Saliency maps", "05_medoids_and_saliency", "guided backpropagation has the best RISE score")
+LAYOUT = Subject("The features' layout", "06_umap", "features separate the classes")
+Rows = Iterator[dict[str, str]]
 
 
-def claims() -> Iterator[Claim]:
-    results = [
-        (f"{row['fitting medoids']:.0f} of 10", f"{profile}, {row.model}, 1 seed", holds(row["fitting medoids"] == 10))
-        for profile, rows in measured("medoids")
-        for _, row in rows.iterrows()
+def claims() -> Rows:
+    yield from (*_medoids(), *_maps(), *_layout())
+
+
+def _medoids() -> Rows:
+    found = [
+        (f"{profile}, {model}", one) for profile, rows in measured("medoids") for model, one in rows.groupby("model")
     ]
-    yield from or_not_run("Figures 3, 4", "Each rule's medoid is an image of its class", "10 of 10", results)
+    for _, rows in measured("causes"):
+        undone = rows[rows.recipe.str.startswith("paper")].groupby("data")
+        found += [(f"paper, LeNet on {data}", one) for data, one in undone]
+    results, agreeing = [], []
+    for basis, rows in found:
+        counts, basis = rows["fitting medoids"], f"{basis}, {len(rows)} seed{'s' * (len(rows) > 1)}"
+        verdict, note = holds((counts == 10).all()), ""
+        if verdict == NO and "lenet" in basis.lower():
+            verdict, note = OPEN, "The paper names no backbone for Figure 3, and its case study uses a ResNet."
+        results.append(Result(", ".join(f"{count:.0f}" for count in counts) + " of 10", basis, verdict, note))
+        agreeing.append(Result(f"{rows.agreement.mean():.0%}", basis, holds(rows.agreement.mean() >= 0.95)))
+    yield from claimed(MEDOIDS, "Figures 3, 4", "Each rule's medoid is an image of its class", "10 of 10", results)
+    subject = MEDOIDS.ours("the rule with the largest ω is the prediction")._replace(notebook="09_faithful_rules")
+    yield from claimed(subject, "Algorithm 2", "The largest ω is the prediction's, for 19 images in 20", "", agreeing)
 
+
+def _above(topic: str, compared: str, bar: float) -> list[Result]:
+    """Whether the row `compared` of a table of intervals exceeds the bar."""
+    found = [
+        (profile, one) for profile, rows in measured(topic) for _, one in rows[rows.compared == compared].iterrows()
+    ]
+    return [Result(written(one), f"{profile}, {one.n:.0f} images", exceeds(one, bar)) for profile, one in found]
+
+
+def _maps() -> Rows:
     results = []
     for profile, rows in measured("rise"):
         leads = rows[rows.measure == "guided's lead"].set_index("method")
-        closest = leads["mean"].idxmin()
-        verdict = every(leads.apply(exceeds, axis=1))
-        results.append((f"{written(leads.loc[closest])} on {closest}", f"{profile}, {rows.n.max()} images", verdict))
-    yield from or_not_run("Section III-C", "Guided backpropagation has the best RISE score", "no figure", results)
+        closest, verdict = leads["mean"].idxmin(), every(leads.apply(exceeds, axis=1))
+        ours = f"{written(leads.loc[closest])} on {closest}"
+        results.append(Result(ours, f"{profile}, {rows.n.max()} images", verdict))
+    yield from claimed(MAPS, "Section III-C", "Guided backpropagation has the best RISE score", "no figure", results)
 
-    results = []
-    for profile, rows in measured("sanity"):
-        one = rows.set_index(["measure", "method"]).loc["other class", GUIDED]
-        verdict = YES if one.high < 0.5 else NO if one.low >= 0.5 else OPEN
-        results.append((f"correlation {written(one)}", f"{profile}, {one.n:.0f} images", verdict))
-    yield from or_not_run("Section VI-A", "Maps are class discriminative", "by eye", results)
+    subject, claim = MAPS._replace(gist="classes have maps of their own"), "A map tells its image's class (chance: 0.1)"
+    yield from claimed(subject, "Section VI-A", claim, "by eye", _above("likeness", "saliency", 0.1))
+    subject, claim = (
+        MAPS._replace(gist="Figure 5's line tells Dress from T-shirt"),
+        "Dress has a longer yellow line than T-shirt (pixels)",
+    )
+    results = [
+        one._replace(note=start)
+        for start in (OURS, AUTHORS)
+        for one in _above("line", f"Dress less T-shirt, {start}", 0)
+    ]
+    yield from claimed(subject, "Figure 5", claim, "by eye", results)
+    subject = MAPS._replace(gist="maps resemble the predicted class's medoid")
+    claim = "A mistake's map is nearer the predicted class's medoid than the true class's (chance: 0.5)"
+    yield from claimed(subject, "Figure 6", claim, "by eye", _above("resemblance", "saliency", 0.5))
+    claim = "A correct image's map is more like its own class's medoid than like the others (correlation)"
+    yield from claimed(subject, "Figure 7", claim, "by eye", _above("similarity", "own less others", 0))
 
-    for where, topic, compared, claim, bar in (
-        ("Figure 6", "resemblance", "saliency", "A mistake's map is nearer the predicted class's medoid (share)", 0.5),
-        ("Figure 6", "resemblance", "saliency less pixels", "A mistake's map does so more often than its pixels", 0),
-        ("Figure 7", "likeness", "saliency", "A correct image's map is nearest its own class's medoid (share)", 0.5),
+    subject, claim = (
+        MAPS.ours("maps say more than pixels"),
+        "Mistakes resemble the predicted medoid more often in maps than in pixels",
+    )
+    yield from claimed(subject, "Figure 6", claim, "", _above("resemblance", "saliency less pixels", 0))
+    for measure, gist in (
+        ("other class", "with the class asked for"),
+        ("randomised head", "when the head is randomised"),
     ):
-        shares = [(profile, rows.set_index("compared").loc[compared]) for profile, rows in measured(topic)]
-        results = [(written(one), f"{profile}, {one.n:.0f} images", exceeds(one, bar)) for profile, one in shares]
-        yield from or_not_run(where, claim, "by eye", results)
+        results = []
+        for profile, rows in measured("sanity"):
+            for _, one in rows[(rows.measure == measure) & rows.method.str.startswith(GUIDED)].iterrows():
+                verdict = YES if one.high < 0.5 else NO if one.low >= 0.5 else OPEN
+                start = AUTHORS if one.method.endswith(AUTHORS) else OURS
+                results.append(Result(written(one), f"{profile}, {one.n:.0f} images", verdict, start))
+        claim = f"An image's guided map changes {gist} (correlation below 0.5)"
+        yield from claimed(MAPS.ours(f"a guided map changes {gist}"), "Section VI-A", claim, "", results)
 
+
+def _layout() -> Rows:
     results = []
     for profile, rows in measured("separation"):
         pixels, features = (rows.set_index("space").loc[space] for space in ("pixels", "features"))
         ours = f"silhouette {features.silhouette:.2f} against {pixels.silhouette:.2f}"
-        results.append((ours, f"{profile}, 1 seed", holds((features > pixels).all())))
-    yield from or_not_run("Figure 8", "Features separate the classes better than pixels", "by eye", results)
+        results.append(Result(ours, f"{profile}, 1 seed", holds((features > pixels).all())))
+    yield from claimed(LAYOUT, "Figure 8", "Features separate the classes better than pixels", "by eye", results)
 
     results = [
-        (f"{row.correct} of 32", f"{profile}, 1 seed", reaches(pd.Series([100 * row.correct / 32]), 100 * 31 / 32))
+        Result(f"{row.correct} of 32", f"{profile}, 1 seed", holds(stats.binom.cdf(row.correct, 32, 31 / 32) >= ALPHA))
         for profile, rows in measured("tops")
         for _, row in rows.iterrows()
     ]
-    yield from or_not_run("Section VI-B", "Sleeveless tops are classified correctly", "31 of 32", results)
+    subject = LAYOUT._replace(gist="sleeveless tops are classified correctly")
+    yield from claimed(subject, "Section VI-B", "Sleeveless tops are classified correctly", "31 of 32", results)
 
-    for measure, claim in ("distance to the medoid", "lie away from the medoid"), ("distance to each other", "cluster"):
-        tests = [(profile, rows.set_index("measure").loc[measure]) for profile, rows in measured("lobe")]
+    lobe, tight = (
+        LAYOUT._replace(gist="they form a lobe away from the medoid"),
+        LAYOUT.ours("sleeveless tops cluster in feature space"),
+    )
+    for subject, topic, measure, claim in (
+        (lobe, "layout", "distance to the medoid", "lie away from the medoid in UMAP's layout"),
+        (lobe, "layout", "distance to each other", "lie together in UMAP's layout"),
+        (tight, "lobe", "distance to the medoid", "lie away from the medoid in the features themselves"),
+        (tight, "lobe", "distance to each other", "lie together in the features themselves"),
+    ):
+        tests = [(profile, rows.set_index("measure").loc[measure]) for profile, rows in measured(topic)]
         results = [
-            (
+            Result(
                 f"{one.observed:.2f} against {one['by chance']:.2f}, p = {one.p:.4f}",
                 f"{profile}, 32 images, 1 seed",
-                YES if one.p < 0.05 else NO if one.p > 0.95 else OPEN,
+                YES if one.p < ALPHA else NO if one.p > 1 - ALPHA else OPEN,
             )
             for profile, one in tests
         ]
-        yield from or_not_run("Figure 10", f"Sleeveless tops {claim}", "by eye", results)
+        yield from claimed(subject, "Figure 10", f"Sleeveless tops {claim}", "by eye" * (subject is lobe), results)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 ONE_IN = 20  # at most this share of familiar images is flagged, on average
-PER_FEATURE = 4  # images, the fewest that a covariance is estimated from
+PER_FEATURE = 2  # images. With fewer, the features of a pretrained backbone are compared by angle
 MOST_FEATURES = 1024  # that a covariance is stored for
 UNITS = 0.95, 0.99  # the quantile that scores 1, for each distance. The backbone's gets most of the false alarms
 
@@ -23,11 +23,11 @@ class Distance:
     whitening: Tensor | None = None  # [features, features]
 
     @classmethod
-    def fit(cls, x: Tensor, labels: Tensor, angles: bool = True) -> "Distance":
+    def fit(cls, x: Tensor, labels: Tensor, pretrained: bool = False) -> "Distance":
         origin, classes = x.mean(dim=0), labels.unique(return_inverse=True)[1]
         sums = x.new_zeros(int(classes.max()) + 1, x.shape[1]).index_add_(0, classes, x - origin)
         means = sums / classes.bincount()[:, None]
-        if angles and (x.shape[1] > MOST_FEATURES or len(x) - len(means) < PER_FEATURE * x.shape[1]):
+        if x.shape[1] > MOST_FEATURES or (pretrained and len(x) - len(means) < PER_FEATURE * x.shape[1]):
             return cls(origin, means)
         residuals = (x - origin - means[classes]).double()
         variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(x))
@@ -54,14 +54,14 @@ class Novelty:
     threshold: Tensor | None = None  # an image that scores more is unfamiliar
 
     @classmethod
-    def fit(cls, features: Tensor, detail: Tensor, labels: Tensor, calibrating: Tensor) -> "Novelty":
+    def fit(cls, features: Tensor, detail: Tensor, labels: Tensor, calibrating: Tensor, pretrained: bool) -> "Novelty":
         """`calibrating` marks images that the network was not trained on. ONE_IN - 1 of them give a threshold."""
         # Every fifth training image of a class sets the units. Calibration images would bias their own threshold.
         spare = ~calibrating & torch.tensor(pd.Series(labels).groupby(labels.numpy()).cumcount().to_numpy() % 5 == 4)
         known, count = ~calibrating & ~spare, int(calibrating.sum())
         distances = (
-            Distance.fit(_roots(features[known]), labels[known]),
-            Distance.fit(detail[known], torch.zeros_like(labels[known]), angles=False),
+            Distance.fit(_roots(features[known]), labels[known], pretrained),
+            Distance.fit(detail[known], torch.zeros_like(labels[known])),
         )
         found = cls(*distances, torch.ones(2))._both(features, detail)
         usual = found[spare if spare.any() else known].T

@@ -16,7 +16,7 @@ def test_distances_equal_scipy():
     np.testing.assert_allclose(Distance.fit(x, labels)(new), expected, rtol=0.01)
     origin = x[:3].mean(dim=0)
     expected = np.sqrt(2 * cdist(new - origin, x[:3] - origin, "cosine").min(axis=1))
-    np.testing.assert_allclose(Distance.fit(x[:3], labels[:3])(new), expected, rtol=1e-4)
+    np.testing.assert_allclose(Distance.fit(x[:3], labels[:3], pretrained=True)(new), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("features, aside", [(5, 19), (5, 200), (300, 39)])
@@ -24,7 +24,7 @@ def test_about_one_familiar_image_in_twenty_is_flagged(features, aside):
     shares, rows = [], torch.arange(100 + aside)
     for _ in range(150):
         x, detail = torch.randn(300 + aside, features), torch.randn(300 + aside, 4)
-        novelty = Novelty.fit(x[200:], detail[200:], rows % 2, rows < aside)
+        novelty = Novelty.fit(x[200:], detail[200:], rows % 2, rows < aside, pretrained=True)
         shares.append((novelty(x[:200], detail[:200]) > novelty.threshold).float().mean())
     assert 0.035 < np.mean(shares) < 0.07
 

@@ -204,7 +204,7 @@ class Model:
                 *map(torch.tensor, (train.labels[rows], aside[rows])),
             )
             if (readable := ~columns[0][:, 0].isnan())[~columns[3]].any():
-                self._novelty = Novelty.fit(*(column[readable] for column in columns), self.record.settings.pretrained)
+                self._novelty = Novelty.fit(*(column[readable] for column in columns))
         return self._novelty
 
     def _number(self, label: str) -> int:

@@ -34,11 +34,14 @@ def deletion_insertion(
     return deletion, insertion
 
 
-def scores(network: Network, images: Tensor, targets: Tensor, methods: Iterable[str]) -> pd.DataFrame:
-    """One row for each image, and a column for each ("deletion" or "insertion", method)."""
+def scores(
+    network: Network, images: Tensor, targets: Tensor, methods: Iterable[str], others: dict[str, Tensor] | None = None
+) -> pd.DataFrame:
+    """One row for each image, and a column for each ("deletion" or "insertion", method). `others` are ready maps."""
     columns = {}
-    for method in methods:
-        maps = attribute(method, network, images, targets)
+    for method, maps in (
+        {name: attribute(name, network, images, targets) for name in methods} | (others or {})
+    ).items():
         batches = zip(images.split(32), maps.split(32), targets.split(32), strict=True)
         results = zip(*(deletion_insertion(network, *batch) for batch in batches), strict=True)
         for name, parts in zip(("deletion", "insertion"), results, strict=True):

@@ -6,38 +6,42 @@ from dataclasses import dataclass
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 ONE_IN = 20  # at most this share of familiar images is flagged, on average
-PER_FEATURE = 2  # images. With fewer, the features of a pretrained backbone are compared by angle
-MOST_FEATURES = 1024  # that a covariance is stored for
+MOST_AXES = 256  # of a covariance
 UNITS = 0.95, 0.99  # the quantile that scores 1, for each distance. The backbone's gets most of the false alarms
 
 
 @dataclass(frozen=True, eq=False)
 class Distance:
-    """To the nearest class mean: Mahalanobis' (Lee et al., 2018), or with too few images for that, the angle."""
+    """Mahalanobis' distance to the nearest class mean (Lee et al., 2018).
 
-    origin: Tensor  # [features]
-    means: Tensor  # [classes, features], measured from the origin
-    whitening: Tensor | None = None  # [features, features]
+    The classes share a covariance. It has its own variance along its main axes and one for all other directions, so
+    it can be estimated from fewer images than there are features.
+    """
+
+    means: Tensor  # [classes, features]
+    axes: Tensor  # [features, axes]
+    deviations: Tensor  # along each axis, and last, across them
 
     @classmethod
-    def fit(cls, x: Tensor, labels: Tensor, pretrained: bool = False) -> "Distance":
-        origin, classes = x.mean(dim=0), labels.unique(return_inverse=True)[1]
-        sums = x.new_zeros(int(classes.max()) + 1, x.shape[1]).index_add_(0, classes, x - origin)
-        means = sums / classes.bincount()[:, None]
-        if x.shape[1] > MOST_FEATURES or (pretrained and len(x) - len(means) < PER_FEATURE * x.shape[1]):
-            return cls(origin, means)
-        residuals = (x - origin - means[classes]).double()
-        variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(x))
-        floor = 1e-3 * variances.mean() + 1e-12
-        return cls(origin, means, (axes / (variances.clamp(min=0) + floor).sqrt()).float().contiguous())
+    def fit(cls, x: Tensor, labels: Tensor) -> "Distance":
+        from sklearn.utils.extmath import randomized_svd
+
+        classes, width = labels.unique(return_inverse=True)[1], x.shape[1]
+        means = x.new_zeros(int(classes.max()) + 1, width).index_add_(0, classes, x) / classes.bincount()[:, None]
+        residuals, count = (x - means[classes]) / len(x) ** 0.5, min(MOST_AXES, width, (len(x) + 1) // 2)
+        _, spreads, axes = map(torch.tensor, randomized_svd(residuals.numpy(), count, n_iter=2, random_state=0))
+        total = residuals.square().sum()
+        rest = (total - spreads.square().sum()).clamp(min=0) / max(width - count, 1)
+        variances = torch.cat([spreads.square(), rest[None]]) + 1e-3 * total / width + 1e-12  # a dead feature has none
+        return cls(means, axes.T.contiguous(), variances.sqrt())
 
     def __call__(self, x: Tensor) -> Tensor:
-        points = x - self.origin, self.means
-        moved = (F.normalize(one) if self.whitening is None else one @ self.whitening for one in points)
-        return torch.cdist(*(one.double() for one in moved)).amin(dim=1).float()
+        x, means, axes, deviations = (tensor.double() for tensor in (x, self.means, self.axes, self.deviations))
+        along = x @ axes, means @ axes
+        across = (torch.cdist(x, means).square() - torch.cdist(*along).square()).clamp(min=0) / deviations[-1] ** 2
+        return (torch.cdist(*(one / deviations[:-1] for one in along)).square() + across).amin(dim=1).sqrt().float()
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +58,13 @@ class Novelty:
     threshold: Tensor | None = None  # an image that scores more is unfamiliar
 
     @classmethod
-    def fit(cls, features: Tensor, detail: Tensor, labels: Tensor, calibrating: Tensor, pretrained: bool) -> "Novelty":
+    def fit(cls, features: Tensor, detail: Tensor, labels: Tensor, calibrating: Tensor) -> "Novelty":
         """`calibrating` marks images that the network was not trained on. ONE_IN - 1 of them give a threshold."""
         # Every fifth training image of a class sets the units. Calibration images would bias their own threshold.
         spare = ~calibrating & torch.tensor(pd.Series(labels).groupby(labels.numpy()).cumcount().to_numpy() % 5 == 4)
         known, count = ~calibrating & ~spare, int(calibrating.sum())
         distances = (
-            Distance.fit(_roots(features[known]), labels[known], pretrained),
+            Distance.fit(_roots(features[known]), labels[known]),
             Distance.fit(detail[known], torch.zeros_like(labels[known])),
         )
         found = cls(*distances, torch.ones(2))._both(features, detail)

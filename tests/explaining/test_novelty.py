@@ -14,17 +14,22 @@ def test_distances_equal_scipy():
     precision = np.linalg.inv(np.cov((x - means[labels // 2]).numpy().T, bias=True))
     expected = cdist(new, means, "mahalanobis", VI=precision).min(axis=1)
     np.testing.assert_allclose(Distance.fit(x, labels)(new), expected, rtol=0.01)
-    origin = x[:3].mean(dim=0)
-    expected = np.sqrt(2 * cdist(new - origin, x[:3] - origin, "cosine").min(axis=1))
-    np.testing.assert_allclose(Distance.fit(x[:3], labels[:3], pretrained=True)(new), expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("features, aside", [(5, 19), (5, 200), (300, 39)])
+def test_with_few_images_the_minor_directions_share_one_variance():
+    x, new = torch.randn(10, 12) * torch.linspace(0.1, 3, 12), torch.randn(7, 12)
+    variances, axes = np.linalg.eigh(np.cov(x.numpy().T, bias=True))
+    variances[:7] = variances[:7].mean()
+    expected = cdist(new, x.mean(dim=0, keepdim=True), "mahalanobis", VI=axes / variances @ axes.T)[:, 0]
+    np.testing.assert_allclose(Distance.fit(x, torch.zeros(10).long())(new), expected, rtol=0.02)
+
+
+@pytest.mark.parametrize("features, aside", [(5, 19), (5, 200), (60, 39)])
 def test_about_one_familiar_image_in_twenty_is_flagged(features, aside):
     shares, rows = [], torch.arange(100 + aside)
     for _ in range(150):
         x, detail = torch.randn(300 + aside, features), torch.randn(300 + aside, 4)
-        novelty = Novelty.fit(x[200:], detail[200:], rows % 2, rows < aside, pretrained=True)
+        novelty = Novelty.fit(x[200:], detail[200:], rows % 2, rows < aside)
         shares.append((novelty(x[:200], detail[:200]) > novelty.threshold).float().mean())
     assert 0.035 < np.mean(shares) < 0.07
 

@@ -54,21 +54,13 @@ def _maps() -> Rows:
         leads = rows[rows.measure == "guided's lead"].set_index("method")
         closest, verdict = leads["mean"].idxmin(), every(leads.apply(exceeds, axis=1))
         ours = f"{written(leads.loc[closest])} on {closest}"
-        results.append(Result(ours, f"{profile}, {rows.n.max()} images", verdict))
+        note = "Guided backpropagation is given the best of its forms. The paper does not name its rivals."
+        results.append(Result(ours, f"{profile}, {rows.n.max()} images", verdict, note))
     yield from claimed(MAPS, "Section III-C", "Guided backpropagation has the best RISE score", "no figure", results)
 
     subject, claim = MAPS._replace(gist="classes have maps of their own"), "A map tells its image's class (chance: 0.1)"
     yield from claimed(subject, "Section VI-A", claim, "by eye", _above("likeness", "saliency", 0.1))
-    subject, claim = (
-        MAPS._replace(gist="Figure 5's line tells Dress from T-shirt"),
-        "Dress has a longer yellow line than T-shirt (pixels)",
-    )
-    results = [
-        one._replace(note=start)
-        for start in (OURS, AUTHORS)
-        for one in _above("line", f"Dress less T-shirt, {start}", 0)
-    ]
-    yield from claimed(subject, "Figure 5", claim, "by eye", results)
+    yield from _line()
     subject = MAPS._replace(gist="maps resemble the predicted class's medoid")
     claim = "A mistake's map is nearer the predicted class's medoid than the true class's (chance: 0.5)"
     yield from claimed(subject, "Figure 6", claim, "by eye", _above("resemblance", "saliency", 0.5))
@@ -92,6 +84,25 @@ def _maps() -> Rows:
                 results.append(Result(written(one), f"{profile}, {one.n:.0f} images", verdict, start))
         claim = f"An image's guided map changes {gist} (correlation below 0.5)"
         yield from claimed(MAPS.ours(f"a guided map changes {gist}"), "Section VI-A", claim, "", results)
+
+
+def _line() -> Rows:
+    """The paper reads its claim off two medoids. A verdict needs them to agree with their classes."""
+    results, control = [], []
+    for profile, rows in measured("line"):
+        for (yellow, start), one in rows.set_index("compared").groupby(["yellow", "start"], sort=False):
+            gap, medoids = one.loc["Dress less T-shirt"], one["mean"][["Dress's medoid", "T-shirt's medoid"]]
+            verdict = exceeds(gap) if (exceeds(gap) == YES) == (medoids.iloc[0] > medoids.iloc[1]) else OPEN
+            basis, note = f"{profile}, {gap.n:.0f} pairs of images", f"Yellow is {yellow}; {start}."
+            results.append(
+                Result(written(gap), basis, verdict, note + " The medoids: {:.0f} against {:.0f}.".format(*medoids))
+            )
+            asked = one.loc["Dress less Dress as T-shirt"]
+            control.append(Result(written(asked), f"{profile}, {asked.n:.0f} images", exceeds(asked), note))
+    subject = MAPS._replace(gist="Figure 5's line tells Dress from T-shirt")
+    yield from claimed(subject, "Figure 5", "Dress has a longer yellow line than T-shirt (pixels)", "by eye", results)
+    claim = "A dress's line is longer in its map for Dress than in its map for T-shirt"
+    yield from claimed(MAPS.ours("Figure 5's line depends on the class asked for"), "Figure 5", claim, "", control)
 
 
 def _layout() -> Rows:

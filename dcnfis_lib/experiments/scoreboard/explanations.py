@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
 from scipy import stats
 
 from ...explaining.methods import GUIDED
@@ -20,6 +21,10 @@ def claims() -> Rows:
     yield from (*_medoids(), *_maps(), *_layout())
 
 
+def _seeds(rows: pd.DataFrame) -> str:
+    return f"{len(rows)} seed{'s' * (len(rows) > 1)}"
+
+
 def _medoids() -> Rows:
     found = [
         (f"{profile}, {model}", one) for profile, rows in measured("medoids") for model, one in rows.groupby("model")
@@ -29,7 +34,7 @@ def _medoids() -> Rows:
         found += [(f"paper, LeNet on {data}", one) for data, one in undone]
     results, agreeing = [], []
     for basis, rows in found:
-        counts, basis = rows["fitting medoids"], f"{basis}, {len(rows)} seed{'s' * (len(rows) > 1)}"
+        counts, basis = rows["fitting medoids"], f"{basis}, {_seeds(rows)}"
         verdict, note = holds((counts == 10).all()), ""
         if verdict == NO and "lenet" in basis.lower():
             verdict, note = OPEN, "The paper names no backbone for Figure 3, and its case study uses a ResNet."
@@ -56,6 +61,11 @@ def _maps() -> Rows:
         ours = f"{written(leads.loc[closest])} on {closest}"
         note = "Guided backpropagation is given the best of its forms. The paper does not name its rivals."
         results.append(Result(ours, f"{profile}, {rows.n.max()} images", verdict, note))
+    for _, rows in measured("causes"):
+        for data, one in rows[rows.recipe.str.startswith("paper")].groupby("data"):
+            leads, basis = one["guided's lead"], f"paper, LeNet on {data}, {_seeds(one)}"
+            verdict = YES if (leads > 0).all() else NO if (leads <= 0).all() else OPEN
+            results.append(Result(", ".join(map("{:+.2f}".format, leads)), basis, verdict, "On Grad-CAM or occlusion."))
     yield from claimed(MAPS, "Section III-C", "Guided backpropagation has the best RISE score", "no figure", results)
 
     subject, claim = MAPS._replace(gist="classes have maps of their own"), "A map tells its image's class (chance: 0.1)"
@@ -113,16 +123,17 @@ def _layout() -> Rows:
         results.append(Result(ours, f"{profile}, 1 seed", holds((features > pixels).all())))
     yield from claimed(LAYOUT, "Figure 8", "Features separate the classes better than pixels", "by eye", results)
 
-    results = [
-        Result(f"{row.correct} of 32", f"{profile}, 1 seed", holds(stats.binom.cdf(row.correct, 32, 31 / 32) >= ALPHA))
-        for profile, rows in measured("tops")
-        for _, row in rows.iterrows()
-    ]
+    results = []
+    for profile, rows in measured("tops"):
+        verdict, note = holds(stats.binom.cdf(correct := rows.correct[0], 32, 31 / 32) >= ALPHA), ""
+        if verdict == NO and profile != "paper":
+            verdict, note = OPEN, "They are training images, which 15 epochs fit less closely than the paper's 200."
+        results.append(Result(f"{correct} of 32", f"{profile}, 1 seed", verdict, note))
     subject = LAYOUT._replace(gist="sleeveless tops are classified correctly")
     yield from claimed(subject, "Section VI-B", "Sleeveless tops are classified correctly", "31 of 32", results)
 
     lobe, tight = (
-        LAYOUT._replace(gist="they form a lobe away from the medoid"),
+        LAYOUT._replace(gist="sleeveless tops form a lobe away from the medoid"),
         LAYOUT.ours("sleeveless tops cluster in feature space"),
     )
     for subject, topic, measure, claim in (

@@ -36,7 +36,7 @@ def planted(split: Split, count: int, side: int, places: int) -> tuple[np.ndarra
         for ring in range(4 if side > methods.SMALL else 1):
             inset = np.array([1, 1, -1, -1]) * ring * mark // 8
             ImageDraw.Draw(marked).ellipse((box + inset).tolist(), ["blue", "yellow"][ring % 2])
-        pixels += [plain, marked]
+        pixels += [np.asarray(plain), np.asarray(marked)]
         boxes.append(box)
     return np.stack(pixels), np.arange(2 * count) % 2, np.array(boxes)
 

@@ -85,7 +85,7 @@ def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None
 
 def _flat(fields: dict, prefix: str = "") -> dict[str, torch.Tensor]:
     """The tensors of nested dictionaries, by dotted names."""
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for name, value in fields.items():
         if isinstance(value, dict):
             tensors |= _flat(value, f"{prefix}{name}.")

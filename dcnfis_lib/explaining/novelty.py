@@ -39,9 +39,10 @@ class Distance:
 
     def __call__(self, x: Tensor) -> Tensor:
         x, means, axes, deviations = (tensor.double() for tensor in (x, self.means, self.axes, self.deviations))
-        along = x @ axes, means @ axes
-        across = (torch.cdist(x, means).square() - torch.cdist(*along).square()).clamp(min=0) / deviations[-1] ** 2
-        return (torch.cdist(*(one / deviations[:-1] for one in along)).square() + across).amin(dim=1).sqrt().float()
+        points, centres, spread = x @ axes, means @ axes, deviations[:-1]
+        along = torch.cdist(points / spread, centres / spread).square()
+        across = (torch.cdist(x, means).square() - torch.cdist(points, centres).square()).clamp(min=0)
+        return (along + across / deviations[-1] ** 2).amin(dim=1).sqrt().float()
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ class Rows(Protocol):
 def moments(features: Rows, labels: np.ndarray, classes: int) -> tuple[Tensor, Tensor]:
     """Each class's mean [classes, features], which is NaN if it has no image, and each feature's variance."""
     width = features[torch.arange(1)].shape[1]
-    sums, squares, counts = (torch.zeros(size, dtype=torch.float64) for size in [(classes, width), width, classes])
+    sums, squares, counts = (torch.zeros(size, dtype=torch.float64) for size in [[classes, width], [width], [classes]])
     for block in torch.arange(len(labels)).split(BLOCK):
         x = features[block].cpu().double()
         own = torch.tensor(labels[block.numpy()])[readable := ~x[:, 0].isnan()]

@@ -4,8 +4,8 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - pytorch>=2.13
-  - torchvision>=0.28
+  - pytorch>=2.9
+  - torchvision>=0.24
   - timm>=1.0.20
   - lightning>=2.5
   - captum>=0.7
@@ -29,4 +29,5 @@ dependencies:
   - mypy
   - pip
   - pip:
+      - pillow-avif-plugin  # conda-forge's Pillow has no AVIF
       - --editable .

@@ -1,7 +1,5 @@
 """What ImageNet asks of the library: a very large tree, and a frozen base whose features are computed once."""
 
-import io
-import multiprocessing
 import tempfile
 import time
 import warnings
@@ -34,30 +32,28 @@ def tree(device: torch.device) -> Iterator[str]:
         with tempfile.TemporaryDirectory() as root:
             _generate(Path(root), count)
             first, later = alone(_start, root), alone(_start, root)
-        results.append([first[0], later[0], max(first[1], later[1]), max(first[2], later[2])])
+        results.append([first[0], later[0], max(first[1], later[1])])
     small, large = np.array(results)
     results.append(large + (large - small) * (SIZES[0] - COUNTS[1]) / (COUNTS[1] - COUNTS[0]))
-    for name, (first_start, later_start, main, worker) in zip([*COUNTS, SIZES[0]], results, strict=True):
+    for name, (first_start, later_start, peak) in zip([*COUNTS, SIZES[0]], results, strict=True):
         starts = f"first batch after {first_start:,.0f} s, or {later_start:,.1f} s once audited"
         kind = "extrapolated" if name == SIZES[0] else "measured"
-        yield f"{name:,} files ({kind}): {starts}; peak {main:,.0f} MB, and {worker:,.0f} MB in a worker"
+        yield f"{name:,} files ({kind}): {starts}; peak {peak:,.0f} MB"
 
 
 def _generate(root: Path, count: int) -> None:
-    """100 classes of 500x375 JPEGs, the commonest size in ILSVRC. They are links to one file, to spare the disk."""
-    noise = np.random.default_rng(0).integers(0, 256, (125, 166, 3), dtype=np.uint8)
-    Image.fromarray(noise).resize((500, 375)).save(jpeg := io.BytesIO(), "JPEG", quality=85)
-    for number in range(count):
-        folder = root / ("val" if number < 100 else "train") / f"class{number % 100:04}"
-        folder.mkdir(parents=True, exist_ok=True)
-        if number % 1000 == 0:
-            (original := folder / f"n00000000_{number}.JPEG").write_bytes(jpeg.getvalue())
-        else:
-            (folder / f"n00000000_{number}.JPEG").hardlink_to(original)
+    """100 classes of 500x375 JPEGs, the commonest size in ILSVRC. Each class links to one file, to spare the disk."""
+    for label in range(100):
+        noise = np.random.default_rng(label).integers(0, 256, (125, 166, 3), dtype=np.uint8)
+        for split in "train", "val":
+            (root / split / f"class{label}").mkdir(parents=True)
+        Image.fromarray(noise).resize((500, 375)).save(original := root / f"val/class{label}/0.JPEG", quality=85)
+        for number in range(1, count // 100):
+            (root / f"train/class{label}/{number}.JPEG").hardlink_to(original)
 
 
-def _start(root: str) -> tuple[float, float, float]:
-    """Seconds to the first batch, and peak megabytes here and in a worker after 20 batches at 299x299."""
+def _start(root: str) -> tuple[float, float]:
+    """Seconds to the first batch, and peak megabytes after 20 batches at 299x299."""
     import timm  # noqa: F401  (a fixed cost, kept out of the timing)
 
     warnings.simplefilter("ignore")  # every image is a duplicate
@@ -68,9 +64,7 @@ def _start(root: str) -> tuple[float, float, float]:
     elapsed = time.perf_counter() - start
     for _ in range(20):
         next(batches)
-    peaks = peak_megabytes(), max(peak_megabytes(worker.pid) for worker in multiprocessing.active_children())
-    del batches  # stops the workers
-    return elapsed, *peaks
+    return elapsed, peak_megabytes()
 
 
 def cache(device: torch.device) -> Iterator[str]:

@@ -21,3 +21,9 @@ def within(name: str, value: object, low: float, high: float = float("inf"), who
 def flag(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
+
+
+def some(lines: list[str], most: int = 20) -> str:
+    """The first lines of a long list, indented for a message."""
+    more = [f"and {len(lines) - most} more"] if len(lines) > most else []
+    return "\n".join(f"  {line}" for line in lines[:most] + more)

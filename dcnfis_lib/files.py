@@ -1,12 +1,16 @@
 """Where the project's files live, and how they are written."""
 
 import hashlib
+import itertools
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import numpy as np
 
 PACKAGE = Path(__file__).resolve().parent
 
@@ -42,15 +46,52 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` once it is wholly on disk, so a kill leaves the old file."""
+    """Yield a scratch path that replaces `path` once it is wholly on disk, so a kill leaves the old file.
+
+    The new file is open to those who could read the old one, and to nobody else.
+    """
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    scratch, old = path.with_name(f".{uuid.uuid4().hex}{path.suffix}"), path.stat() if path.exists() else None
     try:
+        scratch.touch(0o600 if old else 0o666)
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
+        if old:
+            scratch.chmod(old.st_mode & (0o777 if scratch.stat().st_gid == old.st_gid else 0o707))
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remember(path: Path, array: np.ndarray) -> None:
+    """Cache an array, if there is room for it and the right to write."""
+    with suppress(OSError), atomically(path) as scratch:
+        np.save(scratch, array)
+
+
+def recall(path: Path, mapped: bool = False) -> np.ndarray | None:
+    """A cached array, or None if it is missing or damaged."""
+    try:
+        return np.load(path, mmap_mode="r" if mapped else None)
+    except (OSError, ValueError, EOFError):
+        return None
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    """Make a folder of that name, or with the first free number after it."""
+    stem = re.sub(r"[^\w .()+-]", "_", name).strip(". ") or "data"
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            (folder := parent / (stem if number == 1 else f"{stem}-{number}")).mkdir(parents=True)
+            return folder
+        if not parent.is_dir():
+            break
+    raise NotADirectoryError(f"{parent} is not a folder.")

@@ -1,7 +1,6 @@
 """What a model keeps of its training images: each rule's cluster and medoid, and examples of each feature."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -9,8 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from . import progress
 from .data import images
+from .data.batches import Images
 from .data.dataset import Split
 from .data.images import Format
 from .explaining import rules
@@ -20,7 +19,7 @@ from .models.weighted import WeightedRules, common_term
 
 MAX_BYTES = 32 * 2**20  # of all medoids together, and again of all examples; past it they are reduced
 EXAMPLES, EXAMPLE_SIDE = 3, 64  # for each feature, and their most pixels a side
-RELOAD = "load the model with data=its training data"
+RELOAD = "for its picture, use dc.load(path, data=…)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +45,11 @@ class Gallery:
             medoid_class=pd.Series({rule: classes[train.labels[row]] for rule, row in rows.items()}, dtype="string"),
         )
         table.insert(0, "class", pd.array(classes, dtype="string").repeat(head.rules_per_class))
-        medoids = _thumbnails(train, list(rows.values()), format, max(format.shape))
+        source = Images(train, format, torch.device("cpu"))
+        medoids = _thumbnails(source, list(rows.values()), max(format.shape))
         exciting = rules.exciting_images(features, len(train), EXAMPLES)
-        examples = _thumbnails(train, exciting[exciting >= 0].unique().tolist(), format, EXAMPLE_SIDE)
-        thumbnails = {rule: medoids[row] for rule, row in rows.items() if row in medoids}
+        examples = _thumbnails(source, exciting[exciting >= 0].unique().tolist(), EXAMPLE_SIDE)
+        thumbnails = {rule: medoids[row] for rule, row in rows.items()}
         return cls(table, thumbnails, examples, exciting, common)
 
     def migrated(self, head: RuleHead, features: Callable[[Tensor], Tensor], format: Format) -> "Gallery":
@@ -108,7 +108,7 @@ class Gallery:
             return None, f"same rule as {self.title(row['same_as'])}"
         if pd.isna(row["medoid"]):
             return None, "wins no image of its class" if row["images"] else "wins no training image"
-        return None, "saved without thumbnails" if pd.isna(row["medoid_name"]) else "its image could not be read"
+        return None, RELOAD
 
 
 def complete(head: RuleHead, common: Tensor | None) -> RuleHead:
@@ -119,15 +119,10 @@ def complete(head: RuleHead, common: Tensor | None) -> RuleHead:
     return WeightedRules(head, common)
 
 
-def _thumbnails(train: Split, rows: list[int], format: Format, side: int) -> dict[int, Tensor]:
+def _thumbnails(source: Images, rows: list[int], side: int) -> dict[int, Tensor]:
+    format = source.format
     scale = min(math.sqrt(MAX_BYTES / (max(len(rows), 1) * math.prod(format.shape))), side / max(format.shape), 1)
     small = Format(format.channels, max(int(format.height * scale), 1), max(int(format.width * scale), 1))
-    thumbnails, lost = {}, []
-    for row in progress.bar(rows, "thumbnails", len(rows)):
-        try:
-            thumbnails[row] = torch.tensor(small.fit(images.read(format.fit(train.image(row)))))
-        except images.UnreadableImage as error:
-            lost.append(error)
-    if lost:
-        warnings.warn(f"{len(lost)} unreadable images have no thumbnail, such as {lost[0]}", stacklevel=5)
-    return thumbnails
+    batches = (pixels for pixels, _ in source.batches(torch.tensor(rows).split(32) if rows else []))
+    pictures = (one for pixels in batches for one in (255 * pixels).round().byte().permute(0, 2, 3, 1).cpu().numpy())
+    return {row: torch.tensor(small.fit(images.shown(one))) for row, one in zip(rows, pictures, strict=True)}

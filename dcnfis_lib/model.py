@@ -1,9 +1,8 @@
 """The fitted model: what `fit` and `load` return."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +10,17 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from . import checks, storage
+from . import checks, seen, storage
 from .data import images as pictures
 from .data.batches import Images, detail, scoring_batch
 from .data.dataset import Data, Split
-from .data.folders import some
 from .data.images import Format, Picture
+from .data.sources import PUBLIC
 from .explaining import methods, rules
 from .explaining.novelty import Novelty
 from .explaining.saliency import Panel
 from .gallery import Gallery, complete
+from .models import backbones
 from .models.heads import Head, RuleHead
 from .models.network import Network, evaluating
 from .results import Decision, Evaluation, Explanation
@@ -42,13 +42,17 @@ class Model:
     record: Record  # of the run that trained it
     _gallery: Gallery | None = None
     _novelty: Novelty | None = None
-    _train: Split | None = None  # what those two are computed from, when they are first needed
+    _hashes: np.ndarray | None = None  # of the training images
+    _arguments: dict | None = None  # that a model file gives its timm backbone
+    _train: Split | None = None  # what the gallery and novelty are computed from, when they are first needed
 
     @classmethod
     def of(cls, run: Run) -> "Model":
         """What a finished run gives."""
         network, data = run.network().to(run.device), run.data
-        return cls(network, list(data.classes), run.format, run.record(), _train=data.train)
+        model = cls(network, list(data.classes), run.format, run.record())
+        model._hashes, model._train = data.train.hashes, data.train.intact()
+        return model
 
     def __repr__(self) -> str:
         settings = self.record.settings
@@ -73,18 +77,28 @@ class Model:
         """The head's input: [images, features]."""
         return self._apply(self.network.features, images).to(self.device)
 
-    def evaluate(self, data: Data, split: str = "test") -> Evaluation:
-        """Score the held-out split, "train", or "all" of an unseen folder. Classes are matched by name."""
+    def evaluate(self, data: Data, split: str | None = None) -> Evaluation:
+        """Score images that the model was not trained on. Classes are matched by name.
+
+        Those are the held-out split if the data came with one, and otherwise all that are new to the model. `split`
+        may be "test" for the new images of the held-out split alone, or "train" or "all", which leave nothing out.
+        """
         if not isinstance(data, Data):
             raise TypeError(f"evaluate takes what load_data returns, not {type(data).__name__}.")
-        checks.one_of("split", split, ["test", "train", "all"])
-        parts = [data.train, data.test] if split == "all" else [getattr(data, split)]
-        labels = np.concatenate([part.labels for part in parts])
+        if split is not None:
+            checks.one_of("split", split, ["test", "train", "all"])
+        if split in ("train", "all"):
+            scored = data.train if split == "train" else data.train.joined(data.test)
+        else:
+            scored = seen.unseen(self.record, self._hashes, data, whole=not (split or data.given_split))
         numbers = pd.Index(self.classes).get_indexer(data.classes)
-        if unknown := [data.classes[label] for label in np.unique(labels) if numbers[label] < 0]:
+        if unknown := [data.classes[label] for label in np.unique(scored.labels) if numbers[label] < 0]:
             raise ValueError(f"The model was not trained on these classes of {data.name}: {', '.join(unknown)}.")
-        ranked = np.concatenate([self._apply(self.network, part, top=min(5, len(self.classes))) for part in parts])
-        return Evaluation(self.classes, numbers[labels], ranked)
+        ranked = self._apply(self.network, scored, top=min(5, len(self.classes))).numpy()
+        trained = (
+            0 if self._hashes is None or split not in ("train", "all") else np.isin(scored.hashes, self._hashes).sum()
+        )
+        return Evaluation(self.classes, numbers[scored.labels], ranked, scored.names, int(trained))
 
     def predict(self, images: Inputs) -> pd.DataFrame:
         """One row for each image: its name (or place), the label, its probability, and how unusual the image is.
@@ -111,6 +125,7 @@ class Model:
         table.insert(0, "image", names)
         return table
 
+    @torch.inference_mode(False)
     def explain(self, image: Picture | Tensor, rival: str | None = None, method: str | None = None) -> Explanation:
         """Why the predicted class, and not `rival`? By default that is the runner-up.
 
@@ -150,6 +165,7 @@ class Model:
         """Each rule's class, and the number, purity and medoid of the training images that it decides."""
         return self.gallery.table.copy()
 
+    @torch.inference_mode(False)
     def medoids(self, labels: Iterable[str] | None = None, method: str | None = None) -> list[Panel]:
         """The medoids of these classes' rules, or of all, with saliency as in `explain`: for `plots.panels`."""
         names = self.classes if labels is None else [labels] if isinstance(labels, str) else labels
@@ -162,18 +178,25 @@ class Model:
         chosen, head = self._rules_of(self._number(label)), self.complete_rules
         return "\n\n".join(rules.if_then(head, rule, label, clauses) for rule in chosen)
 
-    def save(self, path: str | os.PathLike[str], thumbnails: bool = True) -> None:
-        """Write one file that predicts and explains alone. Its thumbnails are training images."""
+    def save(self, path: str | os.PathLike[str], thumbnails: bool = False) -> None:
+        """Write one file that predicts and explains alone.
+
+        Only with `thumbnails` does it hold training images, or the name of any file or folder but the classes'.
+        """
         checks.flag("thumbnails", thumbnails)
-        gallery = None
+        gallery, record, backbone = None, self.record, self.record.settings.backbone
         if isinstance(self.head, RuleHead):
             gallery = self.gallery if thumbnails else self.gallery.anonymous()
-        parts = self.network, self.classes, self.format, self.record, gallery, self.calibrate()
-        storage.write(Path(path).expanduser(), *parts)
+        if not thumbnails and record.data["name"] not in PUBLIC:
+            record = replace(record, data=record.data | {"name": "unnamed data"}, skipped=[])
+        arguments = backbones.described(backbone).arguments if backbones.is_stored(backbone) else self._arguments
+        record = replace(record, settings=replace(record.settings, backbone=record.settings.architecture))
+        parts = self.network, self.classes, self.format, record, gallery, self.calibrate(), self._hashes, arguments
+        storage.write(Path(path).expanduser(), storage.Contents(*parts))
         print(f"Saved {Path(path).name} with {len(gallery or ())} thumbnails of training images.")
 
     def cached_features(self, split: Split) -> Tensor:
-        """`features`, kept on disk for the next call. An image that can no longer be read gets a row of NaN."""
+        """`features`, kept on disk for the next call."""
         return Features(self.network.features, split, self.format, self.device)[torch.arange(len(split))]
 
     @property
@@ -182,8 +205,6 @@ class Model:
         if self._gallery is None:
             assert self._train is not None
             features = Features(self.network.features, self._train, self.format, self.device)
-            if lost := sorted(features.skipped):
-                warnings.warn(f"The rules' clusters lack {len(lost)} unreadable images:\n{some(lost)}", stacklevel=3)
             self._gallery = Gallery.collect(head, features, self._train, self.classes, self.format)
         elif "clustered_by" in self._gallery.table and self._gallery.stand_ins is None:
             self._gallery = self._gallery.migrated(head, self.features, self.format)
@@ -195,7 +216,7 @@ class Model:
             aside = train.set_aside(self.record.settings.set_aside)
             rank = pd.Series(train.order).groupby(train.labels[train.order]).cumcount().to_numpy()
             rows = train.order[(rank < max(REFERENCE // len(self.classes), 20)) | aside[train.order]]
-            whole = self.record.settings.frozen  # its features are on disk already
+            whole = self.record.settings.frozen or self._gallery is not None  # its features are on disk already
             stored = Features(self.network.features, train if whole else train.take(rows), self.format, self.device)
             places = torch.from_numpy(rows) if whole else torch.arange(len(rows))
             columns = (
@@ -203,8 +224,7 @@ class Model:
                 stored.detail(places).cpu(),
                 *map(torch.tensor, (train.labels[rows], aside[rows])),
             )
-            if (readable := ~columns[0][:, 0].isnan())[~columns[3]].any():
-                self._novelty = Novelty.fit(*(column[readable] for column in columns))
+            self._novelty = Novelty.fit(*columns)
         return self._novelty
 
     def _number(self, label: str) -> int:
@@ -262,24 +282,26 @@ class Model:
             return
         listed, size = self._listed(images), scoring_batch(self.format)
         for start in range(0, len(listed), size):
-            batch = np.stack([self.format.fit(pictures.read(image)) for image in listed[start : start + size]])
+            batch = np.stack(
+                [self.format.fit(pictures.read(image, self.format.white)) for image in listed[start : start + size]]
+            )
             yield torch.from_numpy(batch).to(self.device).float() / 255
 
     def _listed(self, images: Inputs) -> list[Picture]:
-        return pictures.listed(images, grey=self.format.channels == 1)
+        return pictures.listed(images, self.format)
 
 
+@torch.inference_mode(False)  # tensors made in that mode could never give a saliency map
 def load(path: str | os.PathLike[str], device: str = "auto", data: Data | None = None) -> Model:
     """Read a model that `save` wrote. Needs neither its training data nor a network connection.
 
     Given that `data`, its medoids, examples and novelty are computed anew, in place of what the file holds.
     """
-    network, classes, format, record, gallery, novelty = storage.read(Path(path).expanduser())
-    network.to(choose_device(device))
+    model = Model(*storage.read(Path(path).expanduser()))
+    model.network.to(choose_device(device))
     if data is None:
-        return Model(network, classes, format, record, gallery, novelty)
+        return model
     if not isinstance(data, Data):
         raise TypeError(f"data must be what load_data returns, not {type(data).__name__}.")
-    if data.digest != record.data["digest"]:
-        raise ValueError(f"The model was trained on {record.data['name']}, and these are other images: {data}.")
-    return Model(network, classes, format, record, _train=data.train)
+    train = seen.training_split(model.record, model._hashes, model.classes, data)
+    return replace(model, _gallery=None, _novelty=None, _hashes=train.hashes, _train=train.intact())

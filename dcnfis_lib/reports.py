@@ -1,17 +1,23 @@
 """What a person with their own images wants to check: doubtful labels, and every prediction in a spreadsheet."""
 
 import os
+import re
+from numbers import Number
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
+from pandas.api.types import is_numeric_dtype
 
 from . import files
 from .data.dataset import Data
 from .model import Model
+from .training.features import Features
 
 NEIGHBOURS, AGREEMENT = 10, 0.8
-PER_CLASS = 500  # training images that neighbours are sought among
+PER_CLASS, MOST_KNOWN = 500, 50_000  # training images that neighbours are sought among, of a class and in all
+BLOCK = 1024  # other images whose features are held at once
 
 
 def doubtful_labels(model: Model, data: Data) -> pd.DataFrame:
@@ -21,15 +27,21 @@ def doubtful_labels(model: Model, data: Data) -> pd.DataFrame:
     """
     from sklearn.neighbors import NearestNeighbors
 
-    features = {name: model.cached_features(getattr(data, name)).cpu().numpy() for name in ("train", "test")}
-    readable = np.flatnonzero(~np.isnan(features["train"][:, 0]))
-    known = pd.Series(readable).groupby(data.train.labels[readable]).head(PER_CLASS).to_numpy()
+    features = {
+        name: Features(model.network.features, split, model.format, model.device)
+        for name, split in {"train": data.train, "test": data.test}.items()
+        if len(split)
+    }
+    most = min(PER_CLASS, max(MOST_KNOWN // len(data.classes), NEIGHBOURS + 1))
+    known = pd.Series(range(len(data.train))).groupby(data.train.labels).head(most).to_numpy()
     sizes = np.bincount(data.train.labels[known], minlength=len(data.classes))
-    index = NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, len(known)), metric="cosine").fit(features["train"][known])
+    index = NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, len(known)), metric="cosine")
+    index.fit(features["train"][torch.tensor(known)].cpu().numpy())
     rows = []
     for name, x in features.items():
-        split, present = getattr(data, name), np.flatnonzero(~np.isnan(x[:, 0]))
-        for row, near in zip(present, known[index.kneighbors(x[present], return_distance=False)], strict=True):
+        split = getattr(data, name)
+        blocks = (x[block].cpu().numpy() for block in torch.arange(len(split)).split(BLOCK))
+        for row, near in enumerate(near for one in blocks for near in known[index.kneighbors(one)[1]]):
             label, others = split.labels[row], near[near != row] if name == "train" else near
             votes = np.bincount(data.train.labels[others[: min(NEIGHBOURS, sizes[label] - 1)]], minlength=1)
             if votes.sum() > 1 and votes.argmax() != label and (share := votes.max() / votes.sum()) >= AGREEMENT:
@@ -39,7 +51,12 @@ def doubtful_labels(model: Model, data: Data) -> pd.DataFrame:
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """For a spreadsheet: text that it would run as a formula gets a leading apostrophe."""
-    safe = table.replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
+    """For a spreadsheet: text that it would run as a formula gets a leading apostrophe. A named index is kept."""
+    flat = table.reset_index(allow_duplicates=True, drop=not any(table.index.names))
+    safe = flat.apply(lambda one: one if is_numeric_dtype(one) else one.astype(object).map(_as_text))
     with files.atomically(Path(path).expanduser()) as scratch:
-        safe.to_csv(scratch, index=False, encoding="utf-8-sig", errors="backslashreplace")
+        safe.rename(columns=_as_text).to_csv(scratch, index=False, encoding="utf-8-sig", errors="backslashreplace")
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if not isinstance(cell, Number) and re.match(r"\s*[=+\-@]", str(cell)) else cell

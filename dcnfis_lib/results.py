@@ -18,9 +18,12 @@ class Evaluation:
     classes: list[str]
     labels: np.ndarray  # [images]
     ranked: np.ndarray  # [images, up to 5]: the most probable classes, best first
+    names: np.ndarray | None = None  # [images]
+    trained_on: int = 0  # how many of them are training images
 
     def __repr__(self) -> str:
-        return f"{self.accuracy:.2%} correct on {len(self.labels):,} images"
+        caveat = f", {self.trained_on:,} of them training images" if self.trained_on else ""
+        return f"{self.accuracy:.2%} correct on {len(self.labels):,} images{caveat}"
 
     @property
     def predictions(self) -> np.ndarray:

@@ -1,9 +1,11 @@
 """The model file: safetensors, with JSON in its metadata and no pickle. docs/api.md describes the format."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import safetensors
 import safetensors.torch
@@ -13,26 +15,35 @@ from . import files
 from .data.images import Format
 from .explaining.novelty import Distance, Novelty
 from .gallery import Gallery
+from .models.backbones import is_stored
 from .models.network import Network
 from .training.records import Record, parse
 
 FORMAT = 3
 KEY = "dcnfis"
+FETCHING = {"checkpoint_path", "pretrained_cfg", "pretrained_cfg_overlay", "cache_dir"}  # arguments of timm
 
 
-def write(
-    path: Path,
-    network: Network,
-    classes: list[str],
-    format: Format,
-    record: Record,
-    gallery: Gallery | None,
-    novelty: Novelty | None,
-) -> None:
+class Contents(NamedTuple):
+    network: Network
+    classes: list[str]
+    format: Format
+    record: Record
+    gallery: Gallery | None
+    novelty: Novelty | None
+    hashes: np.ndarray | None  # of the training images
+    arguments: dict | None  # of a timm backbone
+
+
+def write(path: Path, contents: Contents) -> None:
+    network, classes, format, record, gallery, novelty, hashes, arguments = contents
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give a file name, such as {path / 'model.safetensors'}.")
-    tensors = {f"network.{name}": tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    tensors = {f"network.{name}": tensor for name, tensor in network.tensors().items()}
     about = {"format": FORMAT, "classes": classes, "input": asdict(format), "record": record.as_json(), "rules": None}
+    about["arguments"] = arguments
+    if hashes is not None:
+        tensors["trained_on"] = torch.from_numpy(np.unique(hashes))
     if novelty is not None:
         tensors |= _flat(asdict(novelty), "novelty.")
     if gallery is not None:
@@ -47,7 +58,7 @@ def write(
         scratch.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(about)}))
 
 
-def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None, Novelty | None]:
+def read(path: Path) -> Contents:
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file at {path.absolute()}.")
     try:
@@ -59,7 +70,9 @@ def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None
         about = parse(metadata[KEY], FORMAT)
         older = json.loads(metadata[KEY])["format"] < 3
         record, format, classes = Record.from_json(about["record"]), Format(**about["input"]), about["classes"]
-        network = replace(record.settings, pretrained=False).build(format, len(classes))
+        if is_stored(record.settings.backbone) or FETCHING & set(about.get("arguments") or ()):
+            raise ValueError("it asks for other files to be read")
+        network = record.settings.build(format, len(classes), weights=False, arguments=about.get("arguments"))
         network.load_state_dict(_section(tensors, "network."))
         gallery = None
         if about["rules"]:
@@ -80,7 +93,8 @@ def read(path: Path) -> tuple[Network, list[str], Format, Record, Gallery | None
         raise ValueError(f"{path} cannot be loaded: {error}") from error
     except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or is not a model file: {error}") from error
-    return network.eval(), classes, format, record, gallery, novelty
+    hashes = tensors["trained_on"].numpy() if "trained_on" in tensors else None
+    return Contents(network.eval(), classes, format, record, gallery, novelty, hashes, about.get("arguments"))
 
 
 def _flat(fields: dict, prefix: str = "") -> dict[str, torch.Tensor]:

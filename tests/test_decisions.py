@@ -45,7 +45,7 @@ def test_several_rules_decide_alone_and_survive_saving(anchored, small, tmp_path
     assert (anchored.evaluate(small).predictions == strongest.numpy() // 2).all() and anchored.record.accuracy > 0.65
     assert [panel.title for panel in anchored.medoids("Bag")] == ["Bag 1", "Bag 2"]
     assert anchored.if_then("Bag").count("THEN the class is Bag") == 2
-    anchored.save(tmp_path / "a.safetensors")
+    anchored.save(tmp_path / "a.safetensors", thumbnails=True)
     loaded = dc.load(tmp_path / "a.safetensors")
     assert loaded.rules().equals(anchored.rules()) and loaded.predict(small.test).equals(anchored.predict(small.test))
 
@@ -93,7 +93,7 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
 
 def test_a_format_1_model_opens_whole_and_can_be_saved_again(sample, tmp_path):
     """The file and the expected figures were made by the release that wrote format 1."""
-    dc.load(Path(__file__).with_name("format1.safetensors")).save(tmp_path / "again.safetensors")
+    dc.load(Path(__file__).with_name("format1.safetensors")).save(tmp_path / "again.safetensors", thumbnails=True)
     for path in Path(__file__).with_name("format1.safetensors"), tmp_path / "again.safetensors":
         old = dc.load(path)
         predicted = old.predict(sample.test.take(slice(3)))

@@ -75,7 +75,7 @@ def test_uneven_classes_of_mixed_sizes_train_and_using_the_model_changes_nothing
     model.network.train()
     scores = [model.evaluate(data).per_class for _ in range(2)]
     maps = [model.explain(root / "red/0.png").saliency for _ in range(2)]
-    assert scores[0].images.tolist() == [8, 2, 1] and scores[0].recall.tolist() == [1, 1, 1]
+    assert scores[0].images.tolist() == data.counts().test.tolist() and scores[0].recall.tolist() == [1, 1, 1]
     assert scores[0].equals(scores[1]) and torch.equal(*maps) and same_weights(model.network, before)
 
 
@@ -93,7 +93,7 @@ def test_explain_does_not_call_another_map_guided(tree):
 def test_a_saved_model_needs_no_data(tree, tmp_path, runs, backbone, head):
     root = tree({"$bl_ue$ \\x <b>": 8, "red": 8}, mixed=True)
     model, image = dc.fit(root, backbone, head, epochs=3, size=32, pretrained=False), Image.effect_noise((50, 40), 30)
-    model.save(tmp_path / "new/pets.safetensors")
+    model.save(tmp_path / "new/pets.safetensors", thumbnails=True)
     for folder in root, runs:
         shutil.rmtree(folder)
     loaded = dc.load(tmp_path / "new/pets.safetensors")
@@ -104,15 +104,15 @@ def test_a_saved_model_needs_no_data(tree, tmp_path, runs, backbone, head):
 
 
 def test_thumbnails_are_counted_and_can_be_left_out(model, small, tmp_path, capsys):
-    model.save(path := tmp_path / "a.safetensors")
+    model.save(path := tmp_path / "a.safetensors", thumbnails=True)
     stored = safetensors.torch.load_file(path)
     different = {pixels.numpy().tobytes() for name, pixels in stored.items() if name.startswith(("thumb", "example"))}
     assert f"with {len(different)} thumbnails" in capsys.readouterr().out
-    model.save(path, thumbnails=False)
+    model.save(path)
     assert "with 0 thumbnails" in capsys.readouterr().out
     assert not any(word in path.read_bytes() for word in (b"thumbnail.", b"example.", b"train["))
     assert dc.load(path).explain(small.test.image(0))._repr_png_()
-    assert dc.load(path).explain(small.test.image(0)).panels[1].note == "saved without thumbnails"
+    assert dc.load(path).explain(small.test.image(0)).panels[1].note.endswith("dc.load(path, data=…)")
 
 
 def test_thumbnails_are_capped(model, small, monkeypatch):
@@ -176,14 +176,36 @@ def test_import_is_light():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-@pytest.mark.parametrize("lost", ["red", "."])
-def test_a_model_can_be_saved_after_its_images_are_gone(tree, tmp_path, lost):
+def test_a_fitted_model_needs_neither_its_images_nor_the_runs_folder(tree, tmp_path, runs):
     model = dc.fit(root := tree({"red": 8, "blue": 8}), epochs=2, seed=np.int64(1))
-    shutil.rmtree(root / lost)
-    with pytest.warns(match="unreadable"):
-        model.save(tmp_path / "a.safetensors")
+    data = dc.load_data(tree({"red": 3}, "later"))
+    for folder in root, runs:
+        shutil.rmtree(folder)
+    runs.touch()  # nothing can be written below a file, whoever runs the tests
+    model.save(tmp_path / "a.safetensors", thumbnails=True)
     image = Image.effect_noise((20, 20), 30)
     assert dc.load(tmp_path / "a.safetensors").explain(image).label == model.predict(image).label[0]
+    assert torch.equal(model.cached_features(data.train), model.features(data.train))
+
+
+def test_inference_mode_changes_nothing(model, small, tmp_path):
+    model.save(tmp_path / "a.safetensors")
+    with torch.inference_mode():
+        explanation = dc.load(tmp_path / "a.safetensors").explain(small.test.image(0))
+    torch.testing.assert_close(explanation.saliency, model.explain(small.test.image(0)).saliency)
+
+
+def test_one_odd_file_changes_neither_the_backbone_nor_its_input(tree):
+    Image.effect_noise((300, 200), 30).save((root := tree({"red": 8, "blue": 8})) / "red/odd.png")
+    model = dc.fit(root, epochs=1, verbose=False)
+    assert (model.record.settings.backbone, model.format.shape) == ("lenet", (3, 20, 20))
+
+
+@pytest.mark.filterwarnings("ignore:No installed font")
+def test_names_in_any_script_are_never_boxes(recwarn):
+    names = ["猫", "\U0010fffd"]  # no font has the second
+    assert plots.confusion(pd.DataFrame(np.eye(2, dtype=int), names, names), "猫")._repr_png_()
+    assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
 
 
 def test_evaluate_all_of_a_separate_folder(model, small):

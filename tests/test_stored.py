@@ -1,7 +1,9 @@
 """Files that earlier releases wrote. Each file, and the figures expected of it, came from that release."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -16,7 +18,7 @@ def old(request, tmp_path):
     """A LeNet trained with label smoothing, whose clusters by omega are far from its classes."""
     if request.param == "as written":
         return dc.load(HERE / "format2.safetensors")
-    dc.load(HERE / "format2.safetensors").save(tmp_path / "again.safetensors")
+    dc.load(HERE / "format2.safetensors").save(tmp_path / "again.safetensors", thumbnails=True)
     return dc.load(tmp_path / "again.safetensors")
 
 
@@ -51,3 +53,16 @@ def test_its_training_data_give_it_all_that_a_new_model_has(small, sample):
     assert model.predict(torch.zeros(28, 28)).unfamiliar.all()
     with pytest.raises(ValueError, match="these are other images"):
         dc.load(HERE / "format2.safetensors", data=sample)
+
+
+def test_a_folder_keeps_the_split_that_an_old_model_was_trained_on(tree):
+    """Releases up to 0.2.0 drew a seeded fifth of each class's hashes, and their files list no training image."""
+    data = dc.load_data(root := tree({"red": 20, "blue": 20}))
+    whole, random = data.train.joined(data.test), np.random.default_rng(0)
+    out = np.isin(whole.hashes, [random.permutation(np.unique(whole.hashes[whole.labels == n]))[:4] for n in (0, 1)])
+    then = replace(data, train=whole.take(~out), test=whole.take(out))
+    old = replace(dc.fit(then, epochs=1, verbose=False), _hashes=None)
+    assert sorted(old.evaluate(data).names) == sorted(then.test.names) != sorted(data.test.names)
+    (root / "red/0.png").unlink()
+    with pytest.raises(ValueError, match="too old to say"):
+        old.evaluate(dc.load_data(root))

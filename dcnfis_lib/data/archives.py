@@ -1,4 +1,4 @@
-"""Unpack a zip of class folders, once."""
+"""Unpack a zip of a data set, once."""
 
 import shutil
 import tempfile
@@ -21,13 +21,22 @@ def unpack(path: Path) -> Path:
             target = files.cache_folder() / f"zip-{files.fingerprint([(m.filename, m.CRC) for m in members])}"
             target.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(target.with_suffix(".lock")):
-                if not target.exists():
+                seal = target.with_suffix(".seal")
+                if not seal.exists() or seal.read_bytes() != _state(target):
+                    shutil.rmtree(target, ignore_errors=True)
                     _extract(archive, target)
+                    seal.write_bytes(_state(target))
             return target
     except UnicodeDecodeError as error:
         raise ValueError(f"The names in {path} are not UTF-8. Unzip it and pass the folder.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:  # RuntimeError: a password, or Deflate64
         raise ValueError(f"{path} cannot be unpacked: {error}") from error
+
+
+def _state(folder: Path) -> bytes:
+    """Changes if any unpacked file is edited, added or removed."""
+    stats = ((path.relative_to(folder).as_posix(), path.stat()) for path in sorted(folder.rglob("*")) if path.is_file())
+    return files.fingerprint([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]).encode()
 
 
 def _extract(archive: zipfile.ZipFile, target: Path) -> None:

@@ -7,14 +7,16 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from . import images
-from .dataset import HELD, HELD_OUT, Data, Split
+from . import images, table
+from .dataset import Data
 
 Pair = tuple[np.ndarray, np.ndarray]  # images, labels
 
 # Keras' and MedMNIST's keys. The first pair found is used.
 TRAIN_KEYS = ("x_train", "y_train"), ("train_images", "train_labels"), ("images", "labels"), ("x", "y")
+HELD = "test", "testing", "val", "valid", "validation"
 TEST_KEYS = tuple(keys for part in HELD for keys in [(f"x_{part}", f"y_{part}"), (f"{part}_images", f"{part}_labels")])
 
 
@@ -23,22 +25,16 @@ def from_arrays(name: str, train: Pair, test: Pair | None = None, classes: list[
     pairs = {"train": train} | ({} if test is None else {"test": test})
     if empty := [part for part, (pixels, _) in pairs.items() if not pixels.size]:
         raise ValueError(f"{name}: the {empty[0]} split is empty.")
-    white = images.white_level(*(pixels for pixels, _ in pairs.values()))
-    labels = {part: _labels(part, *pair) for part, pair in pairs.items()}
-    values = np.unique(labels["train"])
-    if unknown := set(labels.get("test", values).tolist()) - set(values.tolist()):
-        raise ValueError(f"{name}: the held-out labels {sorted(unknown)} have no training image.")
+    numbers, values = pd.factorize(np.concatenate([_labels(part, *pair) for part, pair in pairs.items()]), sort=True)
     if classes is not None and not set(values.tolist()) <= set(range(len(classes))):
         raise ValueError(f"{name}: {len(classes)} class names need labels from 0 to {len(classes) - 1}.")
-    stacks = {part: _opaque(images.to_uint8(images.channels_last(pair[0]), white)) for part, pair in pairs.items()}
-    if len(shapes := {stack.shape[1:] for stack in stacks.values()}) > 1:
+    stacks = [images.channels_last(pixels) for pixels, _ in pairs.values()]
+    if len(shapes := {stack.shape[1:] for stack in stacks}) > 1:
         raise ValueError(f"{name}: the training and held-out images differ in shape: {sorted(shapes)}.")
-    images.require_visible(name, max(stack.max() for stack in stacks.values()))
-    splits = [Split.from_arrays(part, stacks[part], np.searchsorted(values, labels[part])) for part in pairs]
-    kept, held_out = splits[0].cut(HELD_OUT) if test is None else splits
-    height, width, channels = shapes.pop()
-    names = [str(value) if classes is None else classes[value] for value in values]
-    return Data(name, names, kept, held_out, channels, (height, width))
+    places = [(f"{part}[{place}]", part) for part, (pixels, _) in pairs.items() for place in range(len(pixels))]
+    rows = pd.DataFrame(places, columns=["image", "split"]).assign(label=numbers)
+    names = [table.text(value if classes is None else classes[value]) for value in values.tolist()]
+    return table.from_stacks(name, rows if test else rows.drop(columns="split"), names, stacks)
 
 
 def _labels(part: str, pixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -48,16 +44,10 @@ def _labels(part: str, pixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
             "Turn one-hot labels into numbers with argmax; several labels for one image are not supported."
         )
     if labels.dtype.kind in "SU":
-        return labels.ravel().astype(str)
+        return np.array([table.text(label) for label in labels.ravel().tolist()])
     if (labels != np.round(labels)).any():
         raise ValueError(f"The {part} labels must be whole numbers or names.")
     return labels.ravel().astype(np.int64)
-
-
-def _opaque(pixels: np.ndarray) -> np.ndarray:
-    if pixels.shape[3] in (1, 3):
-        return np.require(pixels, requirements=["C", "W"])
-    return np.stack([np.atleast_3d(np.asarray(images.read(image))) for image in pixels])
 
 
 def load_npz(path: Path) -> Data:
@@ -82,7 +72,7 @@ def load_npz(path: Path) -> Data:
     if (train := find(TRAIN_KEYS)) is None:
         expected = " or ".join(f"{x} and {y}" for x, y in TRAIN_KEYS)
         raise ValueError(f"{path} holds {', '.join(arrays)}. Expected {expected}.")
-    classes, test = arrays.pop("classes").astype(str).tolist() if "classes" in arrays else None, find(TEST_KEYS)
+    classes, test = arrays.pop("classes").tolist() if "classes" in arrays else None, find(TEST_KEYS)
     if arrays:
         warnings.warn(f"{path.name}: not used: {', '.join(arrays)}", stacklevel=4)
     return from_arrays(path.stem, train, test, classes)

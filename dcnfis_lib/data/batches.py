@@ -2,29 +2,27 @@
 
 import math
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from .. import files
 from .dataset import Split
 from .images import Format, UnreadableImage
 
 RESIDENT_BYTES = 2**29  # a split whose pixels take more than this is streamed
-FEW = 1024  # images; up to this many are not worth worker processes, or a copy on disk
 SCALES = 4  # of `detail`; the smallest images, of 16 pixels a side, have no more
-SKIP = -100  # the label of an image that could not be read; cross-entropy ignores it
+SKIP = -100  # a label that cross-entropy ignores
 
 
 class Source(Protocol):
     """Where the training loop gets its inputs."""
-
-    skipped: set[str]
 
     def batches(self, plan: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         """(inputs, labels) on the device, for each tensor of row numbers in `plan`."""
@@ -33,26 +31,23 @@ class Source(Protocol):
 class Images:
     """A Source of float images in [0, 1].
 
-    A `forgiving` one survives a file that has become unreadable since the audit: it hands over a black image
-    labelled SKIP, and notes the cause in `skipped`.
+    A file that is no longer as it was loaded raises UnreadableImage. But one file must not end days of training: given
+    a set of `skipped` files, a streamed split notes it there, and hands over a black image labelled SKIP.
     """
 
-    def __init__(self, split: Split, format: Format, device: torch.device, forgiving: bool = False) -> None:
-        self.split, self.format, self.device, self.forgiving = split, format, device, forgiving
-        self.skipped: set[str] = set()
+    def __init__(self, split: Split, format: Format, device: torch.device, skipped: set[str] | None = None) -> None:
+        self.split, self.format, self.device = split, format, device
         self.labels = torch.tensor(split.labels, device=device)
         self.pixels: Tensor | None = None
-        if split.pixels is not None and format == Format(split.pixels.shape[3], *split.pixels.shape[1:3]):
-            if split.pixels.nbytes <= RESIDENT_BYTES:
-                self.pixels = torch.from_numpy(split.pixels).to(device)
-        elif len(split) * math.prod(format.shape) <= RESIDENT_BYTES:
+        self.skipped: set[str] | None = None  # what is kept must be whole
+        if len(split) * math.prod(format.shape) <= RESIDENT_BYTES:
             self.pixels = torch.from_numpy(self._decoded()).to(device)
+        self.skipped = skipped
 
     def batches(self, plan: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         if self.pixels is None:
-            yield from (
-                (_scaled(pixels.to(self.device)), labels.to(self.device)) for pixels, labels in self._read(plan)
-            )
+            for pixels, labels in self._read(plan):
+                yield _scaled(torch.from_numpy(pixels).to(self.device)), torch.from_numpy(labels).to(self.device)
             return
         for rows in plan:
             rows = rows.to(self.device)
@@ -61,56 +56,47 @@ class Images:
     def in_order(self, batch_size: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         return self.batches(torch.arange(len(self.split)).split(batch_size or scoring_batch(self.format)))
 
-    def _read(self, plan: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-        loader = DataLoader(
-            _Decoder(self.split, self.format),
-            batch_size=None,
-            sampler=(rows.tolist() for rows in plan),
-            num_workers=self._workers(),
-            generator=torch.Generator(),  # or the loader would draw from the global one
-        )
-        for pixels, labels, causes in loader:
-            if causes and not self.forgiving:
-                raise UnreadableImage(f"{causes[0]}. It could be read when the data were loaded; load them again.")
-            self.skipped.update(causes)
-            yield pixels, labels
+    def _read(self, plan: Sequence[Tensor]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """In threads, which Pillow lets run at once. Unlike processes they need no main guard or shared memory."""
+        share = files.cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        wanted = torch.get_num_threads() // 4 if self.device.type == "cpu" and self.skipped is not None else share
+        workers = max(int(os.environ.get("DCNFIS_WORKERS", min(wanted, 16))), 1)
+        ahead: deque[Future] = deque()
+        with ThreadPoolExecutor(workers) as pool:
+            for rows in plan:
+                ahead.append(pool.submit(self._decode, rows.tolist()))
+                if len(ahead) > workers:
+                    yield ahead.popleft().result()
+            yield from (batch.result() for batch in ahead)
 
-    def _workers(self) -> int:
-        """Enough to keep a GPU fed. On a CPU they would only take cores from training."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        share = cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-        wanted = torch.get_num_threads() // 4 if self.device.type == "cpu" else share
-        return int(os.environ.get("DCNFIS_WORKERS", min(max(wanted, 1), 16) if len(self.split) > FEW else 0))
-
-    def _decoded(self) -> np.ndarray:
-        """Every image of a small split. Decoding many files is slow, so that result is kept on disk."""
-        key = files.fingerprint([self.split.sequence, astuple(self.format)])
-        memo = files.cache_folder() / f"pixels-{key}.npy"
-        if memo.exists():
-            return np.load(memo)
-        plan = torch.arange(len(self.split)).split(256)
-        batches, labels = zip(*self._read(plan), strict=True)
-        pixels, self.labels = torch.cat(batches).numpy(), torch.cat(labels).to(self.device)
-        if self.split.pixels is None and len(self.split) > FEW and not self.skipped:
-            with files.atomically(memo) as scratch:
-                np.save(scratch, pixels)
-        return pixels
-
-
-class _Decoder(Dataset):
-    def __init__(self, split: Split, format: Format) -> None:
-        self.split, self.format = split, format
-
-    def __getitem__(self, rows: list[int]) -> tuple[Tensor, Tensor, list[str]]:
+    def _decode(self, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
         channels, height, width = self.format.shape
-        pixels, labels, causes = np.zeros((len(rows), height, width, channels), np.uint8), self.split.labels[rows], []
+        pixels, labels = np.zeros((len(rows), height, width, channels), np.uint8), self.split.labels[rows]
         for place, row in enumerate(rows):
             try:
-                pixels[place] = self.format.fit(self.split.image(row)).transpose(1, 2, 0)
+                pixels[place] = self.format.fit(self.split.image(row, self.format.white)).transpose(1, 2, 0)
             except UnreadableImage as error:
+                if self.skipped is None:
+                    raise UnreadableImage(f"{error}. Load the data again.") from error
+                self.skipped.add(str(error).removeprefix(f"{self.split.root}{os.sep}"))
                 labels[place] = SKIP
-                causes.append(str(error).removeprefix(f"{self.split.root}{os.sep}"))
-        return torch.from_numpy(pixels), torch.from_numpy(labels), causes
+        if (labels == SKIP).all() and len(rows) > 4:
+            raise UnreadableImage(f"No image of a batch can be read in {self.split.root}. Restore them, and resume.")
+        return pixels, labels
+
+    def _decoded(self) -> np.ndarray:
+        """Every image of a small split. Decoding files is slow, so that result is kept on disk."""
+        stack, format = self.split.pixels, self.format
+        if stack is not None and format == Format(
+            stack.shape[3], stack.shape[1], stack.shape[2], white=self.split.white
+        ):
+            return stack
+        memo = files.cache_folder() / f"pixels-{files.fingerprint([self.split.sequence, astuple(format)])}.npy"
+        if (pixels := files.recall(memo)) is None:
+            pixels = np.concatenate([batch for batch, _ in self._read(torch.arange(len(self.split)).split(32))])
+            if stack is None:
+                files.remember(memo, pixels)
+        return pixels
 
 
 def scoring_batch(format: Format) -> int:

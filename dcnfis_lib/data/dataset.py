@@ -1,6 +1,8 @@
 """Labelled images, held in memory or left in their files."""
 
 import hashlib
+import os
+import warnings
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,24 +11,24 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from . import images
+from ..checks import some
+from . import images, scale
 
-HELD = ("test", "testing", "val", "valid", "validation")  # names of a held-out split, by preference
-HELD_OUT = 0.2  # of each class, where the data come with no split
+HELD_OUT = 0.2  # of the images, where the data come with no split
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
-    names: np.ndarray  # one per image: its path below `root`, or its place in an array
+    names: np.ndarray  # one per image: its path from `root`, or its place in an array
     labels: np.ndarray
     hashes: np.ndarray  # of each image's pixels
+    copies: np.ndarray  # the hash of the largest of its near copies, which is its own if it has none
+    groups: np.ndarray  # the same for images that must stay on one side: copies, and those of one named group
+    stamps: np.ndarray  # of its file, when that was read
     pixels: np.ndarray | None = None  # uint8 [images, height, width, channels]; None when the images are files
     root: Path = Path()
-
-    @classmethod
-    def from_arrays(cls, name: str, pixels: np.ndarray, labels: np.ndarray) -> "Split":
-        names = np.array([f"{name}[{i}]" for i in range(len(pixels))], dtype=object)
-        return cls(names, labels.astype(np.int64), np.array([images.pixel_hash(p) for p in pixels]), pixels)
+    white: int | None = None  # `scale.choose`
+    lost: np.ndarray | None = None  # [files, 3]: the hash and label of once readable files, and when they were lost
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -34,12 +36,55 @@ class Split:
     def __repr__(self) -> str:
         return f"Split({len(self):,} images)"
 
-    def image(self, index: int) -> Image.Image:
-        return images.read(self.root / self.names[index] if self.pixels is None else self.pixels[index])
+    def image(self, index: int, white: int | None = None) -> Image.Image:
+        """One image as it was when the data were loaded, at its data set's scale or at a model's `white`."""
+        if self.pixels is not None:
+            pixels = self.pixels[index]  # in 0-255 already, where 255 stands for `self.white`
+            if white and self.white not in (None, white):
+                pixels = scale.to_uint8(pixels * (self.white / 255), white)
+            return images.shown(pixels)
+        values = images.decode(self.root / self.names[index])
+        if self._touched(index) and images.pixel_hash(values) != self.hashes[index]:
+            raise images.UnreadableImage(f"{self.root / self.names[index]}: changed since the data were loaded")
+        return images.shown(scale.to_uint8(values, white or self.white or 255))
+
+    @property
+    def audited(self) -> int:
+        """Its number of images when all could be read, so that settings chosen by it never change in mid-run."""
+        return len(self) + (0 if self.lost is None else len(self.lost))
+
+    def _touched(self, index: int) -> bool:
+        return images.stamp(os.path.join(self.root, self.names[index])) != self.stamps[index]  # noqa: PTH118
+
+    def damage(self) -> dict[int, str]:
+        """The rows whose files have changed or become unreadable since the data were loaded, with the causes."""
+        causes = {}
+        for row in filter(self._touched, range(len(self) if self.pixels is None else 0)):
+            try:
+                self.image(row)
+            except images.UnreadableImage as error:
+                causes[row] = str(error)
+        return causes
+
+    def intact(self) -> "Split":
+        """Without those rows."""
+        if not (causes := self.damage()):
+            return self
+        if len(causes) == len(self):
+            raise images.UnreadableImage(f"None of the images can be read any more:\n{some([*causes.values()], 3)}")
+        warnings.warn(
+            f"Left out {len(causes)} images that became unreadable:\n{some([*causes.values()])}", stacklevel=3
+        )
+        return self.take(np.setdiff1d(np.arange(len(self)), [*causes]))
 
     def take(self, rows: np.ndarray | slice | list[int]) -> "Split":
-        pixels = None if self.pixels is None else self.pixels[rows]
-        return Split(self.names[rows], self.labels[rows], self.hashes[rows], pixels, self.root)
+        columns = {name: value[rows] for name in _COLUMNS if (value := getattr(self, name)) is not None}
+        return replace(self, **columns, lost=None)
+
+    def joined(self, other: "Split") -> "Split":
+        columns = {name: value for name in _COLUMNS if (value := getattr(self, name)) is not None}
+        both = {name: np.concatenate([value, getattr(other, name)]) for name, value in columns.items()}
+        return replace(self, **both, lost=None)  # type: ignore[arg-type]
 
     @cached_property
     def order(self) -> np.ndarray:
@@ -48,42 +93,71 @@ class Split:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(np.stack([self.hashes, self.labels])[:, self.order].astype("<i8").tobytes()).hexdigest()
+        return _digest(self.hashes, self.labels)
+
+    def digest_before(self, loss: int) -> str:
+        """The digest that it had until the files of that loss became unreadable."""
+        assert self.lost is not None
+        hashes, labels, _ = self.lost[self.lost[:, 2] >= loss].T
+        return _digest(np.concatenate([self.hashes, hashes]), np.concatenate([self.labels, labels]))
 
     @property
     def sequence(self) -> str:
-        """Identifies the images in their present order, for caches that are indexed by row."""
-        return hashlib.sha256(self.hashes.tobytes()).hexdigest()
+        """Identifies the images in their present order and scale, for caches that are indexed by row."""
+        return hashlib.sha256(self.hashes.tobytes() + repr(self.white).encode()).hexdigest()
 
-    def cut(self, share: float) -> tuple["Split", "Split"]:
-        """(kept, held out)."""
-        out = self.held_out(share)
-        return self.take(~out), self.take(out)
-
-    def held_out(self, share: float) -> np.ndarray:
-        """A seeded mask of `share` of each class, and of at least one image of any class that has two.
-
-        Copies of one image stay on one side, so that the held-out part is really unseen.
-        """
+    def sample(self, share: float) -> np.ndarray:
+        """A seeded mask of `share` of each class's groups, and of at least one of any class that has two."""
         random, held = np.random.default_rng(0), []
-        for _, hashes in pd.Series(self.hashes).groupby(self.labels):
-            distinct = random.permutation(np.unique(hashes))
+        for _, groups in pd.Series(self.groups).groupby(self.labels):
+            distinct = random.permutation(np.unique(groups))
             held.append(distinct[: min(max(round(share * len(distinct)), 1), len(distinct) - 1)])
-        return np.isin(self.hashes, np.concatenate(held))
+        return np.isin(self.groups, np.concatenate(held))
+
+    def held_out(self) -> np.ndarray:
+        """A mask of the groups whose hash lies in the lowest fifth of its range, so that no other file has a say.
+
+        Only a small class overrides that: it holds out at most half of its groups, and at least one if it has two.
+        """
+        members = [np.unique(groups) for _, groups in pd.Series(self.groups).groupby(self.labels)]
+        held = {group for groups in members for group in groups[groups < (HELD_OUT - 0.5) * 2**64].tolist()}
+        for groups in members:
+            held -= set([group for group in groups.tolist() if group in held][len(groups) // 2 :])
+        for groups in members:
+            if held.isdisjoint(groups.tolist()):
+                needed = {kept[0] for own in members if len(kept := _without(own, held)) == 1}
+                held.update(_without(groups, needed)[:1])
+        return np.isin(self.groups, list(held))
 
     def set_aside(self, count: int) -> np.ndarray:
-        """A seeded mask of `count` different images and their copies, from each class in proportion.
+        """A seeded mask of `count` different images, from each class in proportion, with the rest of their groups.
 
-        Unlike `held_out`, this spares a class that is too small for its share to be a whole image.
+        A class that is too small for its share to be a whole image is spared. Groups too large to spare are divided.
         """
         if not count:
             return np.zeros(len(self), bool)
-        images = pd.DataFrame({"hash": self.hashes, "label": self.labels}).iloc[self.order].drop_duplicates("hash")
-        classes = images.sample(frac=1, random_state=0).groupby("label").hash
-        share = (classes.cumcount() + 1) / classes.transform("size")
-        if len(chosen := share[share < 1].sort_values(kind="stable").index[:count]) < count:
-            raise ValueError(f"Setting {count} images aside would leave a class with none to train on.")
-        return np.isin(self.hashes, self.hashes[chosen])
+        for keys in self.groups, self.copies, self.hashes:
+            table = pd.DataFrame({"key": keys, "hash": self.hashes, "label": self.labels}).iloc[self.order]
+            sizes = table.drop_duplicates("hash").groupby("key").hash.transform("size")
+            classes = table.drop_duplicates("key").sample(frac=1, random_state=0).groupby("label").key
+            share = (classes.cumcount() + 1) / classes.transform("size")
+            total = sizes[share[share < 1].sort_values(kind="stable").index].cumsum()
+            aside = np.isin(keys, keys[total.index[: total.searchsorted(count) + 1]])
+            if count <= len(set(self.hashes[aside])) <= 1.5 * count and set(self.labels[~aside]) == set(self.labels):
+                return aside
+        raise ValueError(f"Setting {count} images aside would leave a class with none to train on.")
+
+
+_COLUMNS = "names", "labels", "hashes", "copies", "groups", "stamps", "pixels"
+
+
+def _without(values: np.ndarray, others: set[int]) -> list[int]:
+    return [value for value in values.tolist() if value not in others]
+
+
+def _digest(hashes: np.ndarray, labels: np.ndarray) -> str:
+    content = np.stack([hashes, labels])[:, np.lexsort((labels, hashes))]
+    return hashlib.sha256(content.astype("<i8").tobytes()).hexdigest()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,16 +168,13 @@ class Data:
     test: Split  # held out: scored, never trained on
     channels: int
     size: tuple[int, int] | None  # (height, width), or None where the images differ
+    usual_size: tuple[int, int] | None  # that of more than half of the images
+    given_split: bool  # False if `load_data` chose the held-out images
     unreadable: list[str] = field(default_factory=list)  # files left out, each with its cause
-    earlier: list["Data"] = field(default_factory=list)  # these data before some files became unreadable, latest first
 
     def __post_init__(self) -> None:
-        if len(self.classes) < 2:
-            raise ValueError(f"{self.name} needs at least two classes, and has {self.classes}.")
         if len(set(self.classes)) < len(self.classes):
             raise ValueError(f"{self.name} has two classes of the same name: {self.classes}.")
-        if not len(self.test):
-            raise ValueError(f"{self.name} has no image to hold out. Give each class at least two different images.")
 
     def __repr__(self) -> str:
         size = "mixed sizes" if self.size is None else f"{self.size[0]}x{self.size[1]}"
@@ -117,17 +188,38 @@ class Data:
         """Identifies the pixels and labels of both splits, whatever their order or file format."""
         return self.train.digest[:12] + self.test.digest[:12]
 
+    @property
+    def digests(self) -> list[str]:
+        """`digest`, and then what it was before files became unreadable, latest first."""
+        if self.train.lost is None or self.test.lost is None:
+            return [self.digest]
+        losses = np.union1d(self.train.lost[:, 2], self.test.lost[:, 2])[::-1]
+        return [self.digest, *(self.train.digest_before(n)[:12] + self.test.digest_before(n)[:12] for n in losses)]
+
+    def require_trainable(self) -> None:
+        if len(self.classes) < 2:
+            raise ValueError(f"Training needs at least two classes, and {self.name} has only {self.classes}.")
+        if not len(self.test):
+            raise ValueError(f"{self.name} has no image to hold out. Give a class two different images, or two groups.")
+
+    def require_intact(self) -> None:
+        if causes := [*self.train.damage().values(), *self.test.damage().values()]:
+            raise images.UnreadableImage(
+                f"Load {self.name} again, since some of its files are not as they were:\n{some(causes)}"
+            )
+
     def counts(self) -> pd.DataFrame:
         splits = {"train": self.train, "test": self.test}
         counts = {name: np.bincount(split.labels, minlength=len(self.classes)) for name, split in splits.items()}
         return pd.DataFrame(counts, index=pd.Index(self.classes, name="class"))
 
     def duplicates(self) -> pd.DataFrame:
-        """Each held-out image that is also in the training split, with both names."""
-        train = pd.DataFrame({"train": self.train.names, "hash": self.train.hashes}).drop_duplicates("hash")
-        return train.merge(pd.DataFrame({"test": self.test.names, "hash": self.test.hashes}))[["train", "test"]]
+        """Each held-out image with a copy in the training split, exact or near, and both names."""
+        train = pd.DataFrame({"train": self.train.names, "copy": self.train.copies}).drop_duplicates("copy")
+        return train.merge(pd.DataFrame({"test": self.test.names, "copy": self.test.copies}))[["train", "test"]]
 
     def validation(self, share: float = 0.1) -> "Data":
         """The training split cut in two, for tuning without a look at the test set."""
-        train, held_out = self.train.cut(share)
-        return replace(self, name=f"{self.name}-validation", train=train, test=held_out, earlier=[])
+        out = self.train.sample(share)
+        train, test = self.train.take(~out), self.train.take(out)
+        return replace(self, name=f"{self.name}-validation", train=train, test=test, given_split=True)

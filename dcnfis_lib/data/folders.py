@@ -1,80 +1,151 @@
-"""Data sets that come as one folder of images per class."""
+"""The table that a folder of class folders describes. A layout that could mean something else is refused."""
 
 import os
-import unicodedata
+import re
 import warnings
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator
+from itertools import combinations
 from pathlib import Path
+from typing import NoReturn
 
-import numpy as np
+import pandas as pd
 
-from . import images
-from .audit import audit
-from .dataset import HELD, HELD_OUT, Data, Split
+from ..checks import some
+from .table import text
 
-TRAIN = ("train", "training")
-CLUTTER = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "icon\r")
-NOT_IMAGES = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".yaml", ".yml", ".ipynb", ".py", ".aae", ".xmp")
-
-Listing = dict[str, list[str]]  # class: its files' paths below the root
-
-
-def load_folder(root: Path, name: str) -> Data:
-    folders = {folder.name.lower(): folder.name for folder in subfolders(root)}
-    train = next((folders[key] for key in TRAIN if key in folders), None)
-    held = [folders[key] for key in HELD if key in folders]
-    if train and subfolders(root / train):
-        classes = {folder: {path.name for path in subfolders(root / folder)} for folder in [train, *held]}
-        labelled = sorted(filter(classes.get, held), key=lambda folder: classes[folder].isdisjoint(classes[train]))
-        test = next(iter(labelled), None)  # test/unknown/ yields to a val/ that has the real classes
-        if ignored := sorted(set(folders.values()) - {train, test}):
-            warnings.warn(f"{name}: not used: {', '.join(f'{folder}/' for folder in ignored)}", stacklevel=3)
-        return from_listings(root, name, listing(root, train), None if test is None else listing(root, test))
-    if held and subfolders(root / held[0]):  # otherwise "test" or "train" is just the name of a class
-        raise ValueError(f"{root} has {held[0]}/ but no train/. It holds: {', '.join(folders.values())}.")
-    return from_listings(root, name, listing(root, ""), None)
+ROLES = {
+    "train": r"train(ing)?",
+    "test": r"test(ing)?",
+    "val": r"val|valid|validation|validate|dev|eval(uation)?|holdout",
+}
+HELD = ("test", "val")  # by preference
+FILLER = r"(data)?sets?|data|images?|imgs?|photos?|pictures?|split|files|samples"
+NO_CLASS = rf"{FILLER}|unlabell?ed|(to)?pred(ict(ions?)?)?|inference|jpegimages"
+ANNOTATIONS = r"masks|labels|annotations?|segmentations?|groundtruth|thumbnails"
+CLUTTER = (
+    r"__macosx|__pycache__|@eadir|\$recycle\.bin|thumbs\.db|desktop\.ini|icon\r|\._.*|\.(ipynb_checkpoints|git|hg|svn"
+    r"|dvc|venv|idea|vscode|\w*_?cache|thumbnails|trash.*|appledouble|spotlight-v100|fseventsd|temporaryitems)"
+)
+NOT_IMAGES = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".yaml", ".yml", ".ipynb", ".py", ".aae", ".xmp", ".xlsx")
 
 
-def from_listings(root: Path, name: str, train: Listing, test: Listing | None) -> Data:
-    listings = [train] if test is None else [train, test]
-    paths = [path for part in listings for members in part.values() for path in members]
-    facts, unreadable = audit(root, paths)
-    if unreadable:
-        warnings.warn(f"{name}: left out {len(unreadable)} unreadable files:\n{some(unreadable)}", stacklevel=4)
-    found = sorted({label for part in listings for label in part})
-    numbers = {label: number for number, label in enumerate(found)}
-    labels = np.concatenate([np.full(len(v), numbers[k]) for part in listings for k, v in part.items()])
-    readable = (facts["channels"] > 0) & (facts["lost"] == 0)
-    in_train = np.arange(len(paths)) < sum(map(len, train.values()))
-    if len(missing := np.setdiff1d(labels, labels[readable & in_train])):
-        places = [f"{found[label]!r}, as in {paths[np.argmax(labels == label)]}" for label in missing]
-        raise ValueError(f"{name}: these classes have no readable training image. Add some, or remove:\n{some(places)}")
-    images.require_visible(name, facts["brightest"].max())
-    whole, ever = Split(np.array(paths, dtype=object), labels, facts["hash"], root=root), facts["channels"] > 0
-    if test is None:  # cut as if nothing were lost, so that a damaged file moves no other across the split
-        in_train[ever] = ~whole.take(ever).held_out(HELD_OUT)
-
-    def with_files(kept: np.ndarray) -> Data:
-        sizes = np.unique(facts[kept][["height", "width"]]).tolist()
-        size, channels = sizes[0] if len(sizes) == 1 else None, int(facts["channels"][kept].max())
-        return Data(name, found, whole.take(kept & in_train), whole.take(kept & ~in_train), channels, size, unreadable)
-
-    losses = np.unique(facts["lost"][facts["lost"] > 0])[::-1]
-    return replace(with_files(readable), earlier=[with_files(readable | (facts["lost"] >= loss)) for loss in losses])
+def table(root: Path, name: str) -> pd.DataFrame:
+    folders = {folder.name: folder for folder in subfolders(root)}
+    splits = {key: unwrap(folder) for key, folder in folders.items() if role(key, loosely=True) and subfolders(folder)}
+    if not splits:
+        rows = classes(root, root)
+        for key in folders:
+            if role(key) in HELD or (role(key) and key.lower() != "train"):  # a train may be a vehicle
+                _refuse(root, f"{key}/ is named like a split, but has no class folders")
+        return rows
+    if not (train := _split(root, splits, "train")):
+        _refuse(root, f"{next(iter(splits))}/ was taken for a held-out split, but there is no train/ of class folders")
+    rows, known = classes(root, splits[train]), {text(path.name) for path in subfolders(splits[train])}
+    held = [key for kind in HELD if (key := _split(root, splits, kind))]
+    held.sort(key=lambda key: known.isdisjoint(text(path.name) for path in subfolders(splits[key])))
+    unused = [key for key in folders if key not in [train, *held[:1]] and next(walk(folders[key]), None)]
+    if not held and (others := [key for key in unused if role(key, loosely=True) not in HELD]):
+        _refuse(root, f"{train}/ was taken for the training split, which leaves {others[0]}/ unexplained")
+    if unused:
+        warnings.warn(f"{name}: not used: {', '.join(f'{key}/' for key in unused)}", stacklevel=4)
+    if not held:
+        return rows
+    return pd.concat([rows.assign(split="train"), classes(root, splits[held[0]]).assign(split="test")])
 
 
-def some(lines: list[str], most: int = 20) -> str:
-    more = [f"and {len(lines) - most} more"] if len(lines) > most else []
-    return "\n".join(f"  {line}" for line in lines[:most] + more)
+def role(name: str, loosely: bool = False) -> str | None:
+    """The split that a name such as "Training_set" stands for. `loosely`, so does "seg_train"."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    candidates = words if loosely else ["".join(words)]
+    found = [
+        r for r, form in ROLES.items() if any(re.fullmatch(f"({FILLER})?({form})({FILLER})*", w) for w in candidates)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _split(root: Path, splits: dict[str, Path], kind: str) -> str | None:
+    found = [key for key in splits if role(key) == kind] or [key for key in splits if role(key, loosely=True) == kind]
+    if len(found) > 1:
+        _refuse(root, f"{found[0]}/ and {found[1]}/ could each be the {kind} split")
+    return found[0] if found else None
+
+
+def classes(root: Path, folder: Path) -> pd.DataFrame:
+    """`image` and `label` for the class folders in `folder`. A class's own subfolders belong to it."""
+    inner: dict[str, set[str]] = {}
+    rows, top = [], len(folder.parts)
+    for path in subfolders(folder):
+        label, places = text(path.name), dict(walk(path))
+        if hidden := [place for place in places if any(part.startswith(".") for part in place.parts[top:])]:
+            _refuse(root, f"{hidden[0].relative_to(root)}/ is hidden, but holds images")
+        if not places and not label.startswith("."):
+            warnings.warn(f"{path.relative_to(root)}/ has no images, so it is not a class.", stacklevel=5)
+        for place, names in places.items():
+            prefix = place.relative_to(root).as_posix()
+            rows += [(f"{prefix}/{name}", label) for name in names]
+            inner.setdefault(label, set()).update(map(text, place.parts[top + 1 :]))
+    if not rows:
+        _refuse(root, f"{folder.name}/ has no class folders with images")
+    if problem := _doubt(inner):
+        _refuse(root, f"the folders in {folder.name}/ were taken for classes, but {problem}")
+    if loose := sorted(path.name for path in folder.iterdir() if path.is_file() and wanted(path.name)):
+        warnings.warn(f"Left out {len(loose)} files that are in no class folder:\n{some(loose)}", stacklevel=5)
+    return pd.DataFrame(sorted(rows), columns=["image", "label"])
+
+
+def _doubt(inner: dict[str, set[str]]) -> str | None:
+    """Why these folders, each with the names of the folders below it, may not be classes."""
+    for label, below in inner.items():
+        if re.fullmatch(NO_CLASS, _letters(label)):
+            return f"{label}/ is not named like one"
+        for name in sorted(below - {label}):
+            if name in inner or role(name) or re.fullmatch(ANNOTATIONS, _letters(name)):
+                return f"{label}/ holds {name}/, which looks like another class, a split or annotations"
+    counts = Counter(name for below in inner.values() for name in below)
+    shared = {label: common for label, below in inner.items() if len(common := {n for n in below if counts[n] > 1}) > 1}
+    for one, other in combinations(shared, 2):
+        if len(both := sorted(shared[one] & shared[other])) > 1:
+            return f"{one}/ and {other}/ both hold {both[0]}/ and {both[1]}/, which may be the real classes"
+    return None
+
+
+def _refuse(root: Path, problem: str) -> NoReturn:
+    raise ValueError(
+        f"The layout of {root} is unclear: {problem}. It holds:\n"
+        f"{some([f'{path.name}/' for path in subfolders(root)] or ['no folder'], 10)}\n"
+        "Arrange the images as <class>/, or as train/<class>/ and test/<class>/. Or say what each one is, in a CSV "
+        "file of `image` and `label`, or like this:\n"
+        f"  files = sorted(pathlib.Path({str(root)!r}).rglob('*.jpg'))  # only the labelled images\n"
+        "  labels = [file.parent.name for file in files]  # or file.name.split('.')[0]\n"
+        "  data = dc.load_data(pandas.DataFrame({'image': files, 'label': labels}))  # may have 'split' and 'group'"
+    )
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def wanted(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in CLUTTER and not name.lower().endswith(NOT_IMAGES)
+    """Whether a file may be an image."""
+    return not (name.startswith(".") or name.lower().endswith(NOT_IMAGES) or re.fullmatch(CLUTTER, name.lower()))
 
 
 def subfolders(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
-        return sorted(Path(entry.path) for entry in entries if entry.is_dir() and wanted(entry.name))
+        return sorted(Path(e.path) for e in entries if e.is_dir() and not re.fullmatch(CLUTTER, e.name.lower()))
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder that holds images, with their names."""
+    if (real := folder.resolve()) in above:
+        raise ValueError(f"{folder} is a link to a folder above it. Remove the link.")
+    with os.scandir(folder) as entries:
+        names = [entry.name for entry in entries if not entry.is_dir() and wanted(entry.name)]
+    if names:
+        yield folder, names
+    for inner in subfolders(folder):
+        yield from walk(inner, (*above, real))
 
 
 def unwrap(root: Path) -> Path:
@@ -82,22 +153,3 @@ def unwrap(root: Path) -> Path:
     while len(inside := subfolders(root)) == 1 and subfolders(inside[0]):
         root = inside[0]
     return root
-
-
-def listing(root: Path, part: str) -> Listing:
-    found: Listing = {}
-    for folder in subfolders(root / part):
-        members = []
-        for parent, folders, names in os.walk(folder, followlinks=True):
-            folders[:] = filter(wanted, folders)
-            prefix = Path(parent).relative_to(root).as_posix()
-            members += [f"{prefix}/{name}" for name in names if wanted(name)]
-        if members:
-            found.setdefault(unicodedata.normalize("NFC", folder.name), []).extend(sorted(members))
-        elif part.lower() not in HELD:
-            warnings.warn(f"{folder.relative_to(root)}/ has no images, so it is not a class.", stacklevel=4)
-    if not found:
-        raise ValueError(f"{root / part} has no class folders with images. Put each class's images in its own folder.")
-    if loose := sorted(path.name for path in (root / part).iterdir() if path.is_file() and wanted(path.name)):
-        warnings.warn(f"Left out {len(loose)} files that are in no class folder:\n{some(loose)}", stacklevel=4)
-    return found

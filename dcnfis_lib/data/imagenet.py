@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from . import folders
+from ..checks import some
+from . import folders, table
 from .dataset import Data
 
 NAME, SIZES = "imagenet", (1_281_167, 50_000, 1000)  # training images, validation images, classes
@@ -23,14 +24,11 @@ def load_folder(root: Path, name: str) -> Data:
     root = next((place for place in nested if (place / "train").is_dir()), None) or folders.unwrap(root)
     wnids = (root / "train").is_dir() and any(WNID.fullmatch(path.name) for path in folders.subfolders(root / "train"))
     if wnids and (root / "val").is_dir() and not folders.subfolders(root / "val"):
-        held_out = _flat_validation(root)
-        data = folders.from_listings(root, name, folders.listing(root, "train"), held_out)
+        rows = pd.concat([folders.classes(root, root / "train").assign(split="train"), _flat_validation(root)])
     else:
-        data = folders.load_folder(root, name)
-    if not all(WNID.fullmatch(label) for label in data.classes):
-        return data
-    classes = _class_names(data.classes)
-    return replace(data, classes=classes, earlier=[replace(earlier, classes=classes) for earlier in data.earlier])
+        rows = folders.table(root, name)
+    data = table.from_files(name, rows, root)
+    return replace(data, classes=_class_names(data.classes)) if all(map(WNID.fullmatch, data.classes)) else data
 
 
 def is_complete(data: Data) -> bool:
@@ -39,7 +37,7 @@ def is_complete(data: Data) -> bool:
     return len(data.classes) == SIZES[2] and min(missing) >= 0 and sum(missing) <= len(data.unreadable) <= 1000
 
 
-def _flat_validation(root: Path) -> folders.Listing:
+def _flat_validation(root: Path) -> pd.DataFrame:
     path = next((place / SOLUTION for place in (root, *root.parents[:3]) if (place / SOLUTION).exists()), None)
     if path is None:
         raise ValueError(
@@ -47,22 +45,20 @@ def _flat_validation(root: Path) -> folders.Listing:
             "Add that file from Kaggle, or sort the images into val/<wnid>/."
         )
     try:
-        table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", dtype=str, skipinitialspace=True)
-        table = table.rename(columns=lambda column: column.strip().lower())[["imageid", "predictionstring"]].dropna()
+        sheet = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", dtype=str, skipinitialspace=True)
+        sheet = sheet.rename(columns=lambda column: column.strip().lower())[["imageid", "predictionstring"]].dropna()
     except (ValueError, KeyError, csv.Error) as error:
         raise ValueError(f"{path} must be UTF-8 and start with the header ImageId,PredictionString: {error}") from error
     # A prediction string lists boxes, "wnid x y x y ...", which are all of one class.
-    pairs = {(image.strip(), boxes.split()[0]) for image, boxes in table.itertuples(index=False)}
+    pairs = {(image.strip(), boxes.split()[0]) for image, boxes in sheet.itertuples(index=False)}
     if len(labels := dict(pairs)) < len(pairs):
         torn = sorted(image for image, wnid in pairs if labels[image] != wnid)
-        raise ValueError(f"{path} gives more than one class to:\n{folders.some(torn)}")
+        raise ValueError(f"{path} gives more than one class to:\n{some(torn)}")
     images = sorted(file for file in (root / "val").iterdir() if folders.wanted(file.name))
     if unlabelled := [file.name for file in images if file.stem not in labels]:
-        raise ValueError(f"{path} has no row for {len(unlabelled)} images of val/:\n{folders.some(unlabelled)}")
-    listing: folders.Listing = {}
-    for file in images:
-        listing.setdefault(labels[file.stem], []).append(f"val/{file.name}")
-    return listing
+        raise ValueError(f"{path} has no row for {len(unlabelled)} images of val/:\n{some(unlabelled)}")
+    rows = sorted((labels[file.stem], f"val/{file.name}") for file in images)
+    return pd.DataFrame(rows, columns=["label", "image"]).assign(split="test")
 
 
 def _class_names(wnids: list[str]) -> list[str]:

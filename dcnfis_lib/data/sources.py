@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from filelock import FileLock
 
 from .. import files
-from . import archives, arrays, folders, imagenet
+from ..checks import some
+from . import archives, arrays, folders, imagenet, sheets, table
 from .dataset import Data
 
 SAMPLE, IMAGENETTE = "fashion-sample", "imagenette"
@@ -21,31 +23,33 @@ FASHION = ["T-shirt/Top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shi
 class Standard:
     torchvision: str  # the class that downloads it
     sizes: tuple[int, int, int, int]  # training images, test images, classes, channels
-    digest: str  # recognises a copy in any format
 
 
 STANDARD = {
-    "mnist": Standard("MNIST", (60_000, 10_000, 10, 1), "b0af69da9a7bf308365ec320"),
-    "fashion-mnist": Standard("FashionMNIST", (60_000, 10_000, 10, 1), "1d771aa7e25519561a5e1698"),
-    "cifar10": Standard("CIFAR10", (50_000, 10_000, 10, 3), "8dbc8ae81fba161966cad676"),
-    "cifar100": Standard("CIFAR100", (50_000, 10_000, 100, 3), "e9f5879b7c014e30c9253747"),
+    "mnist": Standard("MNIST", (60_000, 10_000, 10, 1)),
+    "fashion-mnist": Standard("FashionMNIST", (60_000, 10_000, 10, 1)),
+    "cifar10": Standard("CIFAR10", (50_000, 10_000, 10, 3)),
+    "cifar100": Standard("CIFAR100", (50_000, 10_000, 100, 3)),
 }
+PUBLIC = (SAMPLE, imagenet.NAME, *STANDARD)  # results are filed under these names, so only the real data get them
 
 
-def load_data(source: str | os.PathLike[str] = SAMPLE) -> Data:
-    """Load a data set by name, or from a folder, a .zip of one, or an .npz. See docs/data.md."""
-    path = Path(source).expanduser()
-    names = {_letters(name): name for name in [SAMPLE, *STANDARD, IMAGENETTE]}
-    if not path.exists():
+def load_data(source: str | os.PathLike[str] | pd.DataFrame = SAMPLE) -> Data:
+    """Load a data set by name, or from a folder, a .zip, an .npz, a CSV file or a DataFrame. See docs/data.md."""
+    if isinstance(source, pd.DataFrame):
+        data = _recognised(table.from_files("table", sheets.tidy("The table", source, Path.cwd()), Path.cwd()))
+    elif (path := Path(source).expanduser()).exists():
+        data = _load_path(path)
+    else:
+        names = {_letters(name): name for name in [SAMPLE, *STANDARD, IMAGENETTE]}
         if isinstance(source, str) and len(path.parts) == 1 and _letters(source) in names:
             return load_named(names[_letters(source)])
         raise FileNotFoundError(f"{path.absolute()} does not exist, and is not one of {', '.join(names.values())}.")
-    data = _load_path(path)
     if data.name not in STANDARD and len(twins := data.duplicates()):
         pairs = [f"{train} = {test}" for train, test in twins.itertuples(index=False)]
         warnings.warn(
-            f"{data.name}: {len(pairs)} held-out images are also training images, which flatters the accuracy:\n"
-            f"{folders.some(pairs)}",
+            f"{data.name}: {len(pairs)} held-out images are copies of training images, exact or near. They flatter "
+            f"the accuracy that training prints, and `evaluate` leaves them out:\n{some(pairs)}",
             stacklevel=2,
         )
     return data
@@ -68,33 +72,39 @@ def load_named(name: str) -> Data:
 
 
 def _load_path(path: Path) -> Data:
-    path = path.resolve()
+    beside, path = path.absolute().parent, path.resolve()
     if path.is_dir():
-        data = _load_directory(path, path.name)
-    elif path.suffix.lower() == ".zip":
-        data = _load_directory(archives.unpack(path), path.stem)
-    elif path.suffix.lower() == ".npz":
-        data = arrays.load_npz(path)
-    else:
-        raise ValueError(f"{path} is not a folder, a .zip or an .npz. Unpack any other archive and pass the folder.")
-    for name, standard in STANDARD.items():
-        if standard.digest == data.digest:
-            return _named(data, name)
-    if imagenet.is_complete(data):
-        return _named(data, imagenet.NAME)
-    # Results are filed under these names, so a folder cannot have one just by being called so.
-    reserved = data.name.removesuffix("-validation") in [SAMPLE, imagenet.NAME, *STANDARD]
-    return _named(data, f"local-{data.name}") if reserved else data
+        return _recognised(_load_directory(path, path.name))
+    if path.suffix.lower() == ".zip":
+        return _recognised(_load_directory(archives.unpack(path), path.stem))
+    if path.suffix.lower() == ".npz":
+        return _recognised(arrays.load_npz(path))
+    if path.suffix.lower() in sheets.SUFFIXES:
+        return _recognised(table.from_files(path.stem, sheets.tidy(path.name, sheets.read(path), beside), beside))
+    raise ValueError(
+        f"{path} is not a folder, a .zip, an .npz or a .csv. Unpack any other archive, and save a workbook as CSV."
+    )
+
+
+def _recognised(data: Data) -> Data:
+    if name := table.PUBLISHED.get(data.digest) or (imagenet.is_complete(data) and imagenet.NAME):
+        return _named(data, name)
+    return _named(data, f"local-{data.name}") if data.name.removesuffix("-validation") in PUBLIC else data
 
 
 def _load_directory(folder: Path, name: str) -> Data:
-    for place in folder, folder / "raw":
-        if arrays.has_idx(place):
-            return replace(arrays.load_idx(place), name=name)
-    for standard, unpacked in ("cifar10", "cifar-10-batches-py"), ("cifar100", "cifar-100-python"):
-        if folder.name == unpacked:
-            return _from_torchvision(standard, folder.parent, download=False)
-    return imagenet.load_folder(folder, name)
+    place = folder
+    while True:  # down through lone folders
+        if idx := next(filter(arrays.has_idx, [place, place / "raw"]), None):
+            return replace(arrays.load_idx(idx), name=name)
+        if standard := {"cifar-10-batches-py": "cifar10", "cifar-100-python": "cifar100"}.get(place.name):
+            try:
+                return _from_torchvision(standard, place.parent, download=False)
+            except RuntimeError as error:
+                raise ValueError(f"{place} is incomplete or damaged. Unpack {standard} again.") from error
+        if len(inside := folders.subfolders(place)) != 1:
+            return imagenet.load_folder(folder, name)
+        place = inside[0]
 
 
 def _download(name: str, folder: Path) -> Data:
@@ -122,10 +132,11 @@ def _from_torchvision(name: str, root: Path, download: bool) -> Data:
 
 
 def _named(data: Data, name: str) -> Data:
-    numbered = name == "fashion-mnist" and data.classes == list("0123456789")
-    earlier = [_named(version, name) for version in data.earlier]
-    return replace(data, name=name, classes=list(FASHION) if numbered else data.classes, earlier=earlier)
+    """Copies of Fashion-MNIST number its classes, or spell them in their own ways."""
+    spelt = {_letters(label): label for label in FASHION} | dict(zip("0123456789", FASHION, strict=True))
+    fashion = name in ("fashion-mnist", SAMPLE)
+    return replace(data, name=name, classes=[spelt.get(_letters(c), c) if fashion else c for c in data.classes])
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[-_ ]", "", name.lower())
+    return re.sub(r"[-_ /]", "", name.lower())

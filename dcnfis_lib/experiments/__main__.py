@@ -1,6 +1,7 @@
 """python -m dcnfis_lib.experiments publish | rescore"""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from .. import files, load, load_data
@@ -17,7 +18,7 @@ def rescore(arguments: argparse.Namespace) -> None:
     data = load_data(arguments.data or model.record.data["name"])
     if data.digest != model.record.data["digest"]:
         raise ValueError(f"The model was not recorded on these images ({data}).")
-    evaluation = model.evaluate(data)
+    evaluation = model.evaluate(replace(data, train=data.test), "train")  # every image, as the record counts them
     print(f"{model}: {evaluation}; recorded {model.record.accuracy:.2%}.")
     if round(abs(evaluation.accuracy - model.record.accuracy) * len(data.test)) > 1:  # a tie can fall either way
         raise ValueError("The score differs from the record.")

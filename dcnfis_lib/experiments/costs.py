@@ -2,7 +2,7 @@
 
 import timeit
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pandas as pd
@@ -24,7 +24,6 @@ class _Noise:
     """A Source that costs nothing to read."""
 
     inputs: Tensor
-    skipped: set[str] = field(default_factory=set)
 
     def batches(self, plan: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         return ((self.inputs[: len(rows)], (rows % 2).to(self.inputs.device)) for rows in plan)

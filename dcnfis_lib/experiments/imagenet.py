@@ -9,6 +9,7 @@ from typing import Any, get_args
 from .. import checks
 from ..data.dataset import Data
 from ..data.sources import SAMPLE, load_data
+from ..models.backbones import SMALL
 from ..training import torchrun
 from ..training.runs import Run
 from ..training.settings import Settings
@@ -35,6 +36,7 @@ def settings(profile: str, stage: str, backbone: str = "xception", **changes: An
     checks.one_of("stage", stage, STAGES)
     common: dict[str, Any] = {
         "backbone": backbone,
+        "crop": backbone not in SMALL,
         "batch_size": 64,
         "optimiser": "adam",
         "lr": 1e-3,
@@ -65,7 +67,7 @@ class Experiment:
             return data
         splits = zip((data.train, data.test), REHEARSAL_IMAGES, strict=True)
         train, test = (split.take(split.order[:count]) for split, count in splits)  # that order is as good as random
-        return replace(data, name=f"{data.name}-rehearsal", train=train, test=test, earlier=[])
+        return replace(data, name=f"{data.name}-rehearsal", train=train, test=test)
 
     def settings(self, stage: str, head: str = "dense", seed: int = 0) -> Settings:
         return settings(self.profile, stage, self.backbone, head=head, seed=seed, **self.changes)

@@ -51,6 +51,8 @@ def check(namespace: dict[str, Any]) -> None:
             namespace[name] = convert(namespace[name], kind)
         except ValueError:
             problem = f"{name} must be {_describe(kind)}, not {namespace[name]!r}."
+            if kind in (str, str | None):
+                problem += " papermill reads digits as a number: pass them with -r, not -p."
             raise ParameterError(f"{problem} {_valid(declared)}") from None
 
 
@@ -84,14 +86,24 @@ def convert(value: Any, kind: Any) -> Any:
         if value in arguments:
             return value
     elif kind is str:
-        if type(value) in (str, int) or isinstance(value, os.PathLike):  # papermill makes a number of "2024"
+        if isinstance(value, str | os.PathLike):
             return str(value)
+        # papermill makes one number of 2024_01 and 202401, so only a file or folder can say which was typed.
+        if type(value) in (int, float) and len(names := [n for n in os.listdir() if _reads_as(n, value)]) == 1:  # noqa: PTH208
+            return names[0]
     elif kind is bool:
         if str(value).lower() in ("true", "false"):
             return str(value).lower() == "true"
     elif type(value) in (str, kind, int):
         return kind(value)
     raise ValueError(value)
+
+
+def _reads_as(name: str, number: float) -> bool:
+    try:
+        return type(number)(name) == number
+    except ValueError:
+        return False
 
 
 def _describe(kind: Any) -> str:

@@ -15,7 +15,7 @@ BLOCK = 8192  # images at a time, so that a million images and a thousand rules 
 
 
 class Rows(Protocol):
-    """Features [images, features], which may be on disk. A row of NaN is an image that could not be read."""
+    """Features [images, features], which may be on disk."""
 
     def __getitem__(self, rows: Tensor, /) -> Tensor: ...
 
@@ -26,20 +26,19 @@ def moments(features: Rows, labels: np.ndarray, classes: int) -> tuple[Tensor, T
     sums, squares, counts = (torch.zeros(size, dtype=torch.float64) for size in [[classes, width], [width], [classes]])
     for block in torch.arange(len(labels)).split(BLOCK):
         x = features[block].cpu().double()
-        own = torch.tensor(labels[block.numpy()])[readable := ~x[:, 0].isnan()]
-        sums.index_add_(0, own, x[readable])
-        squares += x[readable].square().sum(dim=0)
+        own = torch.tensor(labels[block.numpy()])
+        sums.index_add_(0, own, x)
+        squares += x.square().sum(dim=0)
         counts += own.bincount(minlength=classes)
-    if not (total := counts.sum()):
-        return sums, squares + 1
+    total = len(labels)
     return sums / counts[:, None], (squares / total - (sums.sum(dim=0) / total) ** 2).clamp(min=0)
 
 
 @torch.no_grad()
 def winners(head: RuleHead, features: Rows, n_images: int) -> np.ndarray:
-    """The rule that each image fires most, or -1 if it could not be read."""
+    """The rule that each image fires most."""
     firing = (head.firing(features[block].to(head.mu.device)) for block in torch.arange(n_images).split(BLOCK))
-    return torch.cat([one.argmax(dim=1).masked_fill(one[:, 0].isnan(), -1).cpu() for one in firing]).numpy()
+    return torch.cat([one.argmax(dim=1).cpu() for one in firing]).numpy()
 
 
 @torch.no_grad()
@@ -50,14 +49,13 @@ def clusters(head: RuleHead, features: Rows, labels: np.ndarray) -> pd.DataFrame
     central one that does, or missing where none does. same_as: an earlier rule that is identical.
     """
     won = winners(head, features, len(labels))
-    readable = np.flatnonzero(won >= 0)
     parts = torch.cat([part.reshape(len(head.mu), -1) for part in head.parameters()], dim=1).cpu().numpy()
     _, first, inverse = np.unique(parts, axis=0, return_index=True, return_inverse=True)
     original, rules = first[inverse.ravel()], pd.RangeIndex(len(parts), name="rule")
-    won = original[won[readable]]  # rounding must not split a cluster between identical rules
-    own, central = won // head.rules_per_class == labels[readable], {}
+    won = original[won]  # rounding must not split a cluster between identical rules
+    own, central = won // head.rules_per_class == labels, {}
     for rule in np.unique(won[own]).tolist():
-        rows = readable[won == rule]
+        rows = np.flatnonzero(won == rule)
         central[rule] = rows[medoid(features[torch.from_numpy(rows)], own[won == rule])]
     table = {
         "images": np.bincount(won, minlength=len(rules)),
@@ -100,10 +98,10 @@ def exciting_images(features: Rows, n_images: int, count: int) -> Tensor:
     values, rows, least = [], [], []
     for block in torch.arange(n_images).split(BLOCK):
         x = features[block].cpu()
-        top = x.nan_to_num(-torch.inf).topk(min(count, len(x)), dim=0)
+        top = x.topk(min(count, len(x)), dim=0)
         values.append(top.values)
         rows.append(block[top.indices])
-        least.append(x.nan_to_num(torch.inf).amin(dim=0))
+        least.append(x.amin(dim=0))
     top = torch.cat(values).topk(min(count, n_images), dim=0)
     return torch.cat(rows).gather(0, top.indices).masked_fill(top.values <= torch.stack(least).amin(dim=0), -1).T
 

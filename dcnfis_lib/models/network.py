@@ -40,21 +40,21 @@ class Network(nn.Module):
         head: str,
         shape: tuple[int, int, int],
         n_classes: int,
-        pretrained: bool = False,
+        base: nn.Module | None = None,
         rules_per_class: int = 1,
         standardise: bool = False,
     ) -> None:
         super().__init__()
         checks.one_of("head", head, HEADS)
-        base = backbones.build(backbone, shape, pretrained)
+        base = backbones.build(backbone, shape) if base is None else base
         if standardise:
             assert isinstance(base, nn.Sequential)
             base[-1] = frnn.StandardisedFlatten(base)
         self.features = Extractor(base, shape)
         with evaluating(self.features), torch.no_grad():
             try:
-                self.n_features: int = self.features(torch.zeros(1, *shape)).shape[1]
-            except (RuntimeError, AssertionError) as error:
+                _, self.n_features = self.features(torch.zeros(1, *shape)).shape
+            except (RuntimeError, AssertionError, ValueError) as error:
                 raise ValueError(
                     f"{backbone} cannot take {shape[1]}x{shape[2]} images; choose another size. ({error})"
                 ) from error
@@ -69,6 +69,11 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The weights as safetensors needs them: on the CPU, with none sharing memory."""
+        state = self.state_dict().items()
+        return {name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, tensor in state}
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Colours, and a figure that shows itself."""
 
 import io
+import warnings
 from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from .. import files
+from . import fonts
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
@@ -73,7 +75,10 @@ def styled(draw: Callable[P, Picture]) -> Callable[P, Picture]:
     def styled_draw(*args: P.args, **kwargs: P.kwargs) -> Picture:
         with mpl.rc_context(STYLE):  # type: ignore[arg-type]
             figure = draw(*args, **kwargs)
-            figure.draw_without_rendering()  # ticks are made on first use, and must be made in this style
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+                figure.draw_without_rendering()  # ticks are made on first use, and must be made in this style
+            fonts.supply(figure)
             return figure
 
     return styled_draw

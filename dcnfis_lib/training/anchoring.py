@@ -39,7 +39,6 @@ def settle(learner: Learner, train: Feed, settings: Settings) -> bool:
 
 @torch.no_grad()
 def _features(base: nn.Module, feed: Feed, batch_size: int) -> tuple[Tensor, Tensor]:
-    """Of the images that can be read, with their labels."""
     parts = [(base(inputs), labels) for inputs, labels in feed.source.batches(batch_plan(feed.rows, batch_size))]
     features, labels = (torch.cat(column) for column in zip(*parts, strict=True))
     return features[labels != SKIP], labels[labels != SKIP]

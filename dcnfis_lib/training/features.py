@@ -1,8 +1,10 @@
 """A frozen base's features: computed once, kept on disk, and shared by every head, seed and process."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from .. import files, progress
-from ..data.batches import RESIDENT_BYTES, SCALES, SKIP, Images, detail, scoring_batch
+from ..data.batches import RESIDENT_BYTES, SCALES, Images, detail, scoring_batch
 from ..data.dataset import Split
 from ..data.images import Format
 from ..models.network import evaluating
 
-CHUNK = 4096  # images in a file: the most that a kill loses
+CHUNK, MOST_CHUNKS = 4096, 64  # images in a file, which a kill loses; and files, each of which stays open
 
 
 class Features:
@@ -25,40 +27,42 @@ class Features:
         self, extractor: nn.Module, split: Split, format: Format, device: torch.device, verbose: bool = False
     ) -> None:
         self.device, self.labels = device, torch.tensor(split.labels, device=device)
-        self.skipped: set[str] = set()
-        key = files.fingerprint([weights_digest(extractor), astuple(format), split.sequence, SCALES])
-        chunks = torch.arange(len(split)).split(CHUNK)
-        paths = [files.cache_folder() / f"features-{key}" / f"{number}.npy" for number in range(len(chunks))]
-        together = torch.distributed.is_available() and torch.distributed.is_initialized()
-        rank, world = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if together else (0, 1)
-        if missing := [number for number in range(rank, len(chunks), world) if not paths[number].exists()]:
-            images = Images(split, format, device, forgiving=True)
-            self._compute(extractor, images, {paths[number]: chunks[number] for number in missing}, verbose)
-            self.skipped = images.skipped
-        if together:
+        self.size = max(CHUNK, -(-len(split) // MOST_CHUNKS))
+        key = files.fingerprint([weights_digest(extractor), astuple(format), split.sequence, SCALES, self.size])
+        rows = torch.arange(len(split)).split(self.size)
+        work = {files.cache_folder() / f"features-{key}" / f"{number}.npy": one for number, one in enumerate(rows)}
+        images = cache(lambda: Images(split, format, device))
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            share = list(work.items())[torch.distributed.get_rank() :: torch.distributed.get_world_size()]
+            self._chunks(extractor, images, dict(share), verbose)
             torch.distributed.barrier()
-        self.chunks = [np.load(path if path.exists() else _with_gaps(path), mmap_mode="r") for path in paths]
-        small = sum(chunk.nbytes for chunk in self.chunks) <= RESIDENT_BYTES
-        self.resident = torch.from_numpy(np.concatenate(self.chunks)).to(device) if small else None
+        self.chunks = self._chunks(extractor, images, work, verbose)
+        self.resident = None
+        if sum(chunk.nbytes for chunk in self.chunks) <= RESIDENT_BYTES:
+            self.resident, self.chunks = torch.from_numpy(np.concatenate(self.chunks)).to(device), []
+
+    def _chunks(
+        self, extractor: nn.Module, images: Callable[[], Images], work: dict[Path, Tensor], verbose: bool
+    ) -> list[np.ndarray]:
+        found = {path: files.recall(path, mapped=True) for path in work}
+        if missing := {path: rows for path, rows in work.items() if found[path] is None}:
+            found |= self._compute(extractor, images(), missing, verbose)
+        return [chunk for chunk in found.values() if chunk is not None]
 
     @torch.no_grad()
-    def _compute(self, extractor: nn.Module, images: Images, work: dict[Path, Tensor], verbose: bool) -> None:
+    def _compute(
+        self, extractor: nn.Module, images: Images, work: dict[Path, Tensor], verbose: bool
+    ) -> Iterator[tuple[Path, np.ndarray]]:
         plans = {path: rows.split(scoring_batch(images.format)) for path, rows in work.items()}
         whole = [batch for plan in plans.values() for batch in plan]
-        batches = iter(progress.bar(images.batches(whole), "features", len(whole), verbose))
+        batches = (batch for batch in progress.bar(images.batches(whole), "features", len(whole), verbose))
         with evaluating(extractor.to(self.device)):
             for path, plan in plans.items():
-                parts = []
-                for _ in plan:
-                    inputs, labels = next(batches)
-                    both = torch.cat([extractor(inputs), detail(inputs)], dim=1)
-                    parts.append(both.masked_fill(labels[:, None] == SKIP, torch.nan).cpu())
-                chunk = torch.cat(parts)
-                with files.atomically(_with_gaps(path) if chunk.isnan().any() else path) as scratch:
-                    np.save(scratch, chunk.numpy())
+                parts = [torch.cat([extractor(x), detail(x)], dim=1).cpu() for x, _ in islice(batches, len(plan))]
+                files.remember(path, chunk := torch.cat(parts).numpy())
+                yield path, chunk if (kept := files.recall(path, mapped=True)) is None else kept
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        """NaN for an image that could not be read."""
         return self._stored(rows)[:, :-SCALES].contiguous()
 
     def detail(self, rows: Tensor) -> Tensor:
@@ -67,19 +71,11 @@ class Features:
     def _stored(self, rows: Tensor) -> Tensor:
         if self.resident is not None:
             return self.resident[rows.to(self.device)]
-        stored = np.stack([self.chunks[row // CHUNK][row % CHUNK] for row in rows.tolist()])
+        stored = np.stack([self.chunks[row // self.size][row % self.size] for row in rows.tolist()])
         return torch.from_numpy(stored).to(self.device)
 
     def batches(self, plan: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-        for rows in plan:
-            features = self[rows]
-            gaps = features[:, 0].isnan()
-            yield features.masked_fill(gaps[:, None], 0), self.labels[rows.to(self.device)].masked_fill(gaps, SKIP)
-
-
-def _with_gaps(path: Path) -> Path:
-    """Where a chunk goes when some of its images could not be read. The next run computes it again."""
-    return path.with_suffix(".gaps.npy")
+        return ((self[rows], self.labels[rows.to(self.device)]) for rows in plan)
 
 
 def weights_digest(module: nn.Module) -> str:

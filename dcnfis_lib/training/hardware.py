@@ -29,14 +29,19 @@ def has_fast_bf16(device: torch.device) -> bool:
     """Tensor cores from Ampere on, and CPUs with AMX. Elsewhere bfloat16 is emulated, or gains little."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+    return device.type == "cpu" and bool(_processor().get("amx_bf16"))
 
 
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    cpu = f"{torch.cpu.get_capabilities().get('cpu_name') or 'CPU'} ({torch.backends.cpu.get_cpu_capability()})"
+    cpu = f"{_processor().get('cpu_name') or 'CPU'} ({torch.backends.cpu.get_cpu_capability()})"
     return f"{cpu}, MPS" if device.type == "mps" else cpu
+
+
+def _processor() -> dict[str, Any]:
+    """What PyTorch knows of the CPU, which in older versions is nothing."""
+    return dict(getattr(torch.cpu, "get_capabilities", dict)())
 
 
 def is_first_process() -> bool:

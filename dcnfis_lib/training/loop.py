@@ -4,6 +4,7 @@ Each epoch draws its randomness from (seed, epoch) alone, and draws it for the w
 its share. So a resumed run equals an unbroken one, and several processes see what one would.
 """
 
+import pickle
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -139,8 +140,7 @@ class Trainer:
         if self.fabric.world_size > 1:
             torch.distributed.all_reduce(totals := totals.clone())
         loss, top1, top5, count = totals.tolist()
-        if not count:
-            raise OSError("None of the images can be read any more. Restore them and run again to resume.")
+        count = max(count, 1)
         return {"loss": loss / count, "accuracy": top1 / count, "top5": top5 / count, "images": int(count)}
 
     def _require_finite(self, loss: float, epoch: int) -> None:
@@ -157,7 +157,10 @@ class Trainer:
             torch.save([self.learner.state_dict(), optimisers, self.history, environments], scratch)
 
     def _resume(self, checkpoint: Path) -> list[dict[str, Any]]:
-        weights, optimisers, self.history, environments = torch.load(checkpoint, "cpu", weights_only=True)
+        try:
+            weights, optimisers, self.history, environments = torch.load(checkpoint, "cpu", weights_only=True)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+            raise ValueError(f"{checkpoint} is damaged. Delete it to train this run from its start.") from error
         self.learner.load_state_dict(weights)
         for optimiser, state in zip(self.optimisers, optimisers, strict=True):
             optimiser.load_state_dict(state)

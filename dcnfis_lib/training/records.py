@@ -12,10 +12,11 @@ from typing import Any
 import torch
 
 from .. import files
+from ..models.backbones import SMALL
 from . import hardware
 from .settings import Settings
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class Record:
     @classmethod
     def from_json(cls, text: str) -> "Record":
         fields = parse(text, FORMAT)
-        return cls(settings=Settings(**fields.pop("settings")), **fields)
+        settings = fields.pop("settings")
+        settings.setdefault("crop", settings["backbone"] not in SMALL)  # before format 3, timm's models always cropped
+        return cls(settings=Settings(**settings), **fields)
 
     def write(self, path: Path) -> None:
         with files.atomically(path) as scratch:

@@ -24,6 +24,7 @@ class Settings(Recipe):
     backbone: str = "lenet"
     head: str = "fuzzy"
     size: int | None = None  # the side that images are resized to; None suits the backbone
+    crop: bool = False  # give a timm model its own centre crop, as ImageNet's protocol does, and not the whole image
     normalise: str = "standard"  # a timm model's own, or by each channel's mean and deviation
     pretrained: bool = False
     frozen: bool = False  # train the head alone, on features computed once
@@ -38,6 +39,7 @@ class Settings(Recipe):
         checks.one_of("normalise", self.normalise, NORMALISATIONS)
         checks.one_of("precision", self.precision, ["auto", *PRECISIONS])
         checks.flag("pretrained", self.pretrained)
+        checks.flag("crop", self.crop)
         checks.flag("frozen", self.frozen)
         checks.within("rules_per_class", self.rules_per_class, 1, MAX_RULES, whole=True)
         checks.within("set_aside", self.set_aside, 0, whole=True)
@@ -59,37 +61,53 @@ class Settings(Recipe):
         small = self.frozen or self.backbone in ["lenet", *frnn.BASES]  # bfloat16 would not repay its conversions
         return "bf16" if has_fast_bf16(device) and not small else "fp32"
 
+    @property
+    def architecture(self) -> str:
+        """The backbone's name, without the folder or repository that its weights came from."""
+        return backbones.described(self.backbone).name if backbones.is_stored(self.backbone) else self.backbone
+
     def format(self, data: Data) -> Format:
+        white = data.train.white
         if self.backbone not in backbones.SMALL:
-            config = backbones.timm_config(self.backbone)
+            config = backbones.described(self.backbone).config
             channels, height, width = config["input_size"]
-            # Images that are already small and uniform have no margin to crop.
-            crop = None if data.size and max(data.size) <= LARGEST_NATIVE else min(config["crop_pct"], 1)
-            return Format(channels, self.size or height, self.size or width, crop, config["interpolation"])
+            small = data.size and max(data.size) <= LARGEST_NATIVE  # such images have no margin to crop
+            crop, mode = min(config["crop_pct"], 1) if self.crop and not small else None, config["crop_mode"]
+            if crop and mode not in ("center", "squash"):
+                raise ValueError(
+                    f"{self.backbone} has the crop mode {mode!r}, which is not supported. Pass crop=False."
+                )
+            squash = bool(crop) and mode == "squash"
+            return Format(
+                channels, self.size or height, self.size or width, crop, config["interpolation"], squash, white
+            )
         if not self.size and data.size and all(backbones.MIN_SIDE <= side <= LARGEST_NATIVE for side in data.size):
-            return Format(data.channels, *data.size)
-        return Format(data.channels, self.size or DEFAULT_SIDE, self.size or DEFAULT_SIDE)
+            return Format(data.channels, *data.size, white=white)
+        return Format(data.channels, self.size or DEFAULT_SIDE, self.size or DEFAULT_SIDE, white=white)
 
     def network(self, data: Data) -> Network:
         """Seeded. The base is drawn first, so the two heads of one seed start from the same base."""
         return self.build(self.format(data), len(data.classes))
 
-    def build(self, format: Format, classes: int) -> Network:
-        options = self.pretrained, self.rules_per_class, self.standardise
+    def build(self, format: Format, classes: int, weights: bool = True, arguments: dict | None = None) -> Network:
+        """Without `weights`, a pretrained backbone is built as they need it, but they are not fetched."""
         with seeded(self.seed, torch.device("cpu")):
-            return Network(self.backbone, self.head, format.shape, classes, *options)
+            base = backbones.build(self.backbone, format.shape, self.pretrained, weights, arguments)
+            return Network(
+                self.backbone, self.head, format.shape, classes, base, self.rules_per_class, self.standardise
+            )
 
     def calibrate(self, extractor: Extractor, data: Data) -> None:
         """Set the normalisation, from the training split alone."""
         if self.normalise == "none":
             return
         if self.normalise == "standard" and self.backbone not in backbones.SMALL:
-            config = backbones.timm_config(self.backbone)
+            config = backbones.described(self.backbone).config
             mean, std = (torch.tensor(config[name])[:, None, None] for name in ("mean", "std"))
         else:
             plan = torch.from_numpy(data.train.order).split(256)
             moments = torch.zeros(2, *extractor.mean.shape, dtype=torch.float64)
-            for images, _ in Images(data.train, self.format(data), torch.device("cpu"), forgiving=True).batches(plan):
+            for images, _ in Images(data.train, self.format(data), torch.device("cpu")).batches(plan):
                 moments += torch.stack([images.sum(dim=0), images.square().sum(dim=0)]).double() / len(data.train)
             if self.normalise == "pixel-mean":
                 mean, std = moments[0], torch.ones(())

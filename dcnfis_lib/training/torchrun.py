@@ -7,6 +7,8 @@ import tempfile
 
 from .. import checks, files
 
+PATIENCE = 3600  # seconds for the other hosts, which may still be checking their images; torchrun would wait 60
+
 
 def launch(program: list[str], processes: int, nodes: int = 1, rendezvous: str | None = None) -> None:
     """Run `python *program` in `processes` on this host, relay what it prints, and raise if it fails."""
@@ -16,6 +18,7 @@ def launch(program: list[str], processes: int, nodes: int = 1, rendezvous: str |
         raise ValueError("Several nodes need a rendezvous: the host:port of the first one.")
     options = [f"--nproc-per-node={processes}", f"--nnodes={nodes}", "--rdzv-backend=c10d", "--rdzv-id=dcnfis"]
     options += [f"--rdzv-endpoint={rendezvous or '127.0.0.1:0'}"]
+    options += [f"--rdzv-conf=read_timeout={PATIENCE},join_timeout={PATIENCE}"]
     environment = os.environ | {"DCNFIS_RUNS": str(files.runs_folder()), "PYTHONUNBUFFERED": "1"}
     if (rendezvous or "127.0.0.1").startswith(("127.", "localhost")):
         options.append("--local-addr=127.0.0.1")

@@ -1,12 +1,16 @@
 import os
+import pathlib
 import shutil
+import textwrap
 import zipfile
 
 import numpy as np
+import pandas
 import pytest
 from PIL import Image
 
-from dcnfis_lib import load_data
+import dcnfis_lib
+from dcnfis_lib import fit, load_data
 from dcnfis_lib.data import archives, images
 
 SPLIT = {"train/blue": 3, "train/green": 3, "train/red": 3, "val/blue": 2, "val/green": 2, "val/red": 2}
@@ -48,14 +52,20 @@ def test_test_is_preferred_to_val_unless_it_has_no_labels(tree):
 
 
 def test_classes_may_be_called_train_and_test(tree):
-    assert load_data(tree({"bus": 3, "test": 3, "train": 3})).classes == ["bus", "test", "train"]
+    assert load_data(tree({"bus": 3, "train": 3})).classes == ["bus", "train"]
+    assert load_data(tree({"train/bus": 3, "train/test": 3, "train/train": 3, "val/bus": 1}, "b")).classes == [
+        "bus",
+        "test",
+        "train",
+    ]
 
 
 @pytest.mark.parametrize("prefix", ["", "train/", "wrapper/inner/"])
 def test_no_split_gets_a_stratified_repeatable_one(tree, prefix):
     root = tree({f"{prefix}blue": 40, f"{prefix}green": 12, f"{prefix}red": 3}, mixed=True)
     data = load_data(root)
-    assert data.counts().to_numpy().tolist() == [[32, 8], [10, 2], [2, 1]]
+    counts = data.counts()
+    assert counts.sum(axis=1).tolist() == [40, 12, 3] and counts.test.between(1, counts.train).all()
     (root / f"{prefix}blue/0.png").rename(root / f"{prefix}blue/z.png")
     assert load_data(root).digest == data.digest
 
@@ -65,7 +75,7 @@ def test_our_own_split_keeps_copies_together(tree):
     for path in list(root.glob("*/*.png")):
         Image.open(path).save(path.with_suffix(".bmp"))
     data = load_data(root)
-    assert len(data.test) == 8 and data.duplicates().empty
+    assert not {name[:-3] for name in data.train.names} & {name[:-3] for name in data.test.names}
 
 
 def test_formats_mixed_in_one_class(tree):
@@ -99,9 +109,9 @@ def test_an_image_in_both_splits_is_reported_with_both_names(tree):
 
 
 def test_a_tree_is_audited_once_and_again_when_it_changes(tree, monkeypatch):
-    root, opened, read = tree(SPLIT), [], images.read
+    root, opened, read = tree(SPLIT), [], images.decode
     first = load_data(root)
-    monkeypatch.setattr(images, "read", lambda path: opened.append(path) or read(path))
+    monkeypatch.setattr(images, "decode", lambda path: opened.append(path) or read(path))
     assert load_data(root).digest == first.digest and not opened
     Image.new("RGB", (20, 20)).save(root / "train/red/0.png")
     assert load_data(root).digest != first.digest
@@ -118,7 +128,7 @@ def test_a_tree_is_audited_once_and_again_when_it_changes(tree, monkeypatch):
 )
 def test_unusable_trees_say_why(tree, folders, message):
     with pytest.raises(ValueError, match=message):
-        load_data(tree(folders))
+        fit(tree(folders))
 
 
 @pytest.mark.parametrize("separator", ["/", "\\"])
@@ -159,8 +169,54 @@ def test_a_folder_cannot_pass_for_a_benchmark_by_its_name(tree, name):
     assert load_data(tree(SPLIT, root=name)).name == f"local-{name}"
 
 
-def test_12_bit_files_are_refused_with_the_cause(tree):
-    for number, path in enumerate((root := tree(SPLIT)).rglob("*.png")):
-        Image.fromarray(np.full((8, 8), 4095 - number, np.uint16)).save(path)
-    with pytest.raises(ValueError, match="12-bit"):
+@pytest.mark.parametrize(
+    "train, test",
+    [("training_set", "test_set"), ("TrainData", "TestData"), ("seg_train/seg_train", "seg_test/seg_test")],
+)
+def test_other_spellings_of_splits(tree, train, test):
+    data = load_data(tree({f"{train}/red": 3, f"{train}/blue": 3, f"{test}/red": 2, f"{test}/blue": 2}))
+    assert (data.classes, len(data.train), len(data.test)) == (["blue", "red"], 6, 4)
+
+
+@pytest.mark.parametrize(
+    "folders, cause",
+    [
+        ("train test", "test/ is named like a split"),
+        ("red blue test", "test/ is named like a split"),
+        ("red blue unlabeled", "unlabeled/ is not named like one"),
+        ("images masks", "images/ is not named like one"),
+        ("scans/red scans/blue outlines/red outlines/blue", "both hold blue/ and red/"),
+        ("red/images red/masks blue/images blue/masks", "holds masks/"),
+        ("red/train red/test blue/train blue/test", "holds test/"),
+        ("red blue pets/red pets/blue", "pets/ holds blue/"),
+        ("train/images train/masks val/images val/masks", "images/ is not named like one"),
+        ("train/n01/images train/n02/images val/images test/images", "images/ is not named like one"),
+        ("train/steam train/diesel bus car", "leaves bus/ unexplained"),
+        ("red blue .net", r"\.net/ is hidden"),
+    ],
+)
+def test_a_doubtful_layout_is_refused_with_lines_that_describe_it(tree, folders, cause):
+    root = tree(dict.fromkeys(folders.split(), 3))
+    with pytest.raises(ValueError, match=f"(?s){cause}.*It holds") as refusal:
         load_data(root)
+    lines = textwrap.dedent("\n".join(str(refusal.value).splitlines()[-3:])).replace("*.jpg", "*.png")
+    exec(lines, names := {"pathlib": pathlib, "pandas": pandas, "dc": dcnfis_lib})
+    assert len(names["data"].train) + len(names["data"].test) == 3 * len(folders.split())
+
+
+def test_a_copy_of_a_class_is_no_class(tree):
+    shutil.copytree((root := tree({"red": 4, "blue": 4})) / "red", root / "red - Copy")
+    with pytest.raises(ValueError, match="red, red - Copy are also in another class"):
+        load_data(root)
+
+
+def test_names_of_classes(tree):
+    folders = {"train/Node.py": 2, "train/caf\u00e9/2023": 2, "val/cafe\u0301": 2}
+    assert load_data(tree(folders)).classes == ["Node.py", "caf\u00e9"]
+
+
+def test_a_damaged_unpacked_zip_is_unpacked_again(tree, tmp_path):
+    clean = load_data(path := shutil.make_archive(tmp_path / "pets", "zip", tree(SPLIT)))
+    (clean.train.root / clean.train.names[0]).unlink()
+    shutil.copy(clean.train.root / clean.train.names[1], clean.train.root / clean.train.names[2])
+    assert load_data(path).digest == clean.digest

@@ -1,5 +1,6 @@
 import gzip
 import pickle
+import shutil
 import struct
 from dataclasses import replace
 from pathlib import Path
@@ -49,6 +50,8 @@ def test_layouts_and_orders_of_one_data_set_share_a_digest(npz, tmp_path):
         npz(**KERAS | {"y_train": Y[:21] + 1.0, "y_test": Y[21:] + 1.0}),
         npz(x_train=X[:21].astype("u2"), y_train=Y[:21], x_valid=X[21:].astype("u2"), y_valid=Y[21:]),
         load_data(write_idx(tmp_path / "plain")),
+        load_data(write_idx(tmp_path / "deep/MNIST/raw").parents[1]),
+        load_data(shutil.make_archive(tmp_path / "idx", "zip", tmp_path / "deep")),
         load_data(write_idx(tmp_path / "zipped", ".gz")),
     ]
     assert {data.digest for data in forms} == {npz(**KERAS).digest}
@@ -62,6 +65,8 @@ def test_unused_arrays_are_named(npz):
 
 def test_names_of_classes(npz):
     assert npz(x=X, y=np.array(["owl", "cat", "dog"])[Y]).classes == ["cat", "dog", "owl"]
+    spellings = np.array(["caf\u00e9".encode(), "cafe\u0301".encode(), "猫".encode()])
+    assert npz(x=X, y=spellings[Y]).classes == ["caf\u00e9", "猫"]
     assert npz(x=X, y=Y, classes=["owl", "cat", "dog"]).classes == ["owl", "cat", "dog"]
 
 
@@ -71,10 +76,15 @@ def test_names_of_classes(npz):
         (KERAS | {"y_train": np.array([{}] * 21)}, "Python objects"),
         (KERAS | {"y_train": np.eye(3)[Y[:21]]}, "one-hot"),
         (KERAS | {"y_train": Y[:20]}, "one label each"),
-        (KERAS | {"y_test": Y[21:] + 1}, r"\[3\] have no training image"),
+        (KERAS | {"y_test": Y[21:] + 1}, r"(?s)no training image.*'3', as in test\[2\]"),
         (KERAS | {"x_test": X[21:, :8]}, "differ in shape"),
         ({"x_train": X, "y_train": Y, "x_test": X}, "both x_test and y_test"),
-        ({"x": X.astype("u2") * 16, "y": Y}, "12-bit"),
+        (KERAS | {"x_train": X[:21] * 1.0, "x_test": X[21:] / 255}, "two scales: its test images reach 1"),
+        (KERAS | {"x_test": X[21:] // 128}, "two scales"),
+        ({"x": X - 127.5, "y": Y}, "without normalising"),
+        ({"x": X // 32, "y": Y}, "nearly black"),
+        ({"x": X.reshape(30, -1), "y": Y}, "An image is"),
+        ({"x": X, "y": np.array([b"caf\xe9", b"a", b"b"])[Y]}, "not UTF-8"),
         (KERAS | {"x_test": X[:0], "y_test": Y[:0]}, "test split is empty"),
         (KERAS | {"classes": ["a", "b", "a"]}, "same name"),
         ({"pictures": X}, "holds pictures. Expected x_train"),
@@ -103,14 +113,20 @@ def test_download_goes_through_torchvision(monkeypatch, npz):
     assert load_data("mnist").digest == npz(**KERAS).digest
 
 
+def test_downloaded_fashion_mnist_has_our_class_names(monkeypatch, sample, tmp_path):
+    monkeypatch.setattr(torchvision.datasets.FashionMNIST, "download", lambda self: write_idx(Path(self.raw_folder)))
+    assert sources._download("fashion-mnist", tmp_path).classes == sample.classes[:3]
+
+
 def test_cifar_as_torchvision_unpacks_it(tmp_path, monkeypatch):
     monkeypatch.setattr(torchvision.datasets.cifar, "check_integrity", lambda *_: True)
-    (folder := tmp_path / "cifar-100-python").mkdir()
+    (folder := tmp_path / "cifar100/cifar-100-python").mkdir(parents=True)
     pixels = RANDOM.integers(0, 256, (4, 3, 32, 32), dtype=np.uint8)
     for name in "train", "test":
         (folder / name).write_bytes(pickle.dumps({"data": pixels.reshape(4, -1), "fine_labels": [0, 1, 1, 0]}))
     (folder / "meta").write_bytes(pickle.dumps({"fine_label_names": ["apple", "bee"]}))
     data = load_data(folder)
+    assert load_data(folder.parent).digest == data.digest
     assert data.classes == ["apple", "bee"] and np.array_equal(data.train.pixels, pixels.transpose(0, 2, 3, 1))
 
 

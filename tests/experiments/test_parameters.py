@@ -18,11 +18,20 @@ NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
         (3, list[int], [3]),
         ("mnist, 'cifar10'", list[str], ["mnist", "cifar10"]),
         ("none", int | None, None),
-        (2024, str, "2024"),
     ],
 )
 def test_what_people_type(typed, kind, expected):
     assert convert(typed, kind) == expected
+
+
+def test_a_folder_that_papermill_made_a_number_of(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "2024_01", "1.10", "2024", "007", "7":
+        Path(name).mkdir()
+    assert [convert(value, str) for value in (202401, 1.1, 2024)] == ["2024_01", "1.10", "2024"]
+    for unclear in 7, 8:
+        with pytest.raises(ValueError):
+            convert(unclear, str)
 
 
 @pytest.mark.parametrize("typed, kind", [(1.5, int), (True, int), ("no?", bool), ("Demo", Profile), ("[]", list[int])])

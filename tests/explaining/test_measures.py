@@ -77,9 +77,9 @@ def test_centre_offsets():
     ]
 
 
-def test_exciting_images_skip_dead_features_and_unreadable_images(monkeypatch):
+def test_exciting_images_skip_dead_features(monkeypatch):
     monkeypatch.setattr(rules, "BLOCK", 7)
     x = torch.randn(30, 4)
-    x[:, 3], x[5] = 0, torch.nan
-    expected = x.nan_to_num(-99).argsort(dim=0, descending=True)[:3].T.tolist()
+    x[:, 3] = 0
+    expected = x.argsort(dim=0, descending=True)[:3].T.tolist()
     assert rules.exciting_images(x, 30, 3).tolist() == [*expected[:3], [-1] * 3]

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import subprocess
 import sys
 import warnings
@@ -146,7 +147,7 @@ def test_nan_stops_with_the_cause_and_keeps_the_checkpoint(small, monkeypatch):
     assert all(tensor.isfinite().all() for tensor in weights.values()) and not run.finished
 
 
-@pytest.mark.parametrize("workers", ["0", "1"])
+@pytest.mark.parametrize("workers", ["1", "3"])
 def test_streaming_equals_keeping_on_the_device(tree, monkeypatch, tmp_path, workers, same_weights):
     data = dc.load_data(tree({"red": 10, "blue": 10}, mixed=True))
     resident = dc.train(data, QUICK)
@@ -162,7 +163,8 @@ def test_an_image_lost_while_streaming_costs_no_progress(tree, monkeypatch):
     before_epoch(monkeypatch, 2, lambda trainer: (root / data.train.names[0]).unlink())
     with pytest.warns(match=data.train.names[0]):
         record = Run(data, QUICK).finish()
-    assert [epoch["train_images"] for epoch in record.history] == [16, 15, 15] and len(record.skipped) == 1
+    assert [epoch["train_images"] for epoch in record.history] == [len(data.train) - n for n in (0, 1, 1)]
+    assert len(record.skipped) == 1
 
 
 @pytest.mark.parametrize("resident_bytes", [0, 2**29])
@@ -186,7 +188,7 @@ def test_bf16_trains(small):
     "fast, backbone, expected", [(0, "resnet29", "fp32"), (1, "resnet29", "bf16"), (1, "lenet", "fp32")]
 )
 def test_bf16_only_where_it_is_faster(monkeypatch, fast, backbone, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": fast})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": fast}, raising=False)
     assert dc.Settings(backbone=backbone).precision_on(torch.device("cpu")) == expected
 
 
@@ -249,9 +251,48 @@ def test_images_damaged_between_restarts_cost_no_progress(tree, monkeypatch, cap
         (root / name).write_bytes(b"")
         with pytest.warns(match=name):
             data = dc.load_data(root)
-    with pytest.warns(match="Skipped 2 images"):
+    with pytest.warns(match="Skipped 3 images"):
         model = dc.train(data, QUICK)
     assert "Resuming after epoch 2" in capsys.readouterr().out
-    assert [(e["train_images"], e["test_images"]) for e in model.record.history] == [(31, 8), (31, 8), (30, 7)]
+    fewer = [(len(whole.train) - e["train_images"], len(whole.test) - e["test_images"]) for e in model.record.history]
+    assert fewer == [(1, 0), (1, 0), (2, 1)]
     assert data.test.names.tolist() == whole.test.names[1:].tolist()
     assert dc.train(data, QUICK).record == model.record
+
+
+@pytest.mark.parametrize("resident_bytes", [0, 2**29])
+def test_a_file_edited_after_loading_is_never_cached_or_trained_on(tree, model, monkeypatch, runs, resident_bytes):
+    monkeypatch.setattr(batches, "RESIDENT_BYTES", resident_bytes)
+    data = dc.load_data(root := tree({"red": 10, "blue": 10}))
+    original = (path := root / data.train.names[0]).read_bytes()
+    path.write_bytes((root / data.train.names[-1]).read_bytes())
+    for action in lambda: dc.train(data, QUICK), lambda: model.cached_features(data.train):
+        with pytest.raises(ValueError, match=f"{data.train.names[0]}: changed since"):
+            action()
+    assert not [*runs.glob("cache/pixels*"), *runs.glob("cache/features*/*"), *runs.glob("*/checkpoint.pt")]
+    path.write_bytes(original)
+    assert not dc.train(data, QUICK).record.skipped
+
+
+def test_truncated_caches_are_made_again_and_a_truncated_run_says_what_to_do(tree, runs):
+    first = dc.train(dc.load_data(root := tree({"red": 10, "blue": 10})), QUICK)
+    assert len(caches := list(runs.glob("cache/**/*.npy"))) >= 3
+    for number, path in enumerate(caches):
+        path.write_bytes(path.read_bytes()[: 200 * (number % 2)])
+    assert dc.train(dc.load_data(root), QUICK).rules().equals(first.rules())
+    for name in "weights.safetensors", "record.json", "checkpoint.pt":
+        (runs / first.record.name / name).write_bytes(b'{"format"')
+        (runs / first.record.name / "record.json").unlink() if name == "checkpoint.pt" else None
+        with pytest.raises(ValueError, match="[Dd]elete"):
+            dc.train(dc.load_data(root), QUICK)
+
+
+def test_streaming_starts_no_process_and_keeps_few_files_open(tree, model, monkeypatch):
+    monkeypatch.setattr(multiprocessing.process.BaseProcess, "start", None)
+    for module in batches, features:
+        monkeypatch.setattr(module, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(features, "CHUNK", 1)
+    train = dc.load_data(tree({"red": 700, "blue": 700})).train
+    stored = features.Features(model.network.features, train, model.format, model.device)
+    assert len(stored.chunks) <= 64
+    torch.testing.assert_close(stored[torch.arange(len(train))], model.features(train), atol=1e-4, rtol=0)

@@ -1,0 +1,140 @@
+"""The one table behind every source: a row for each image, with its `image`, `label`, `split` and `group`.
+
+`split` is "train" or "test", and like `group` may be left out. Folders, sheets and arrays only fill the table.
+"""
+
+import unicodedata
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..checks import some
+from . import copies, images, scale
+from .audit import KINDS, audit
+from .dataset import Data, Split
+
+PUBLISHED = {  # digest: name. These keep their published splits whole, and are not searched for near copies.
+    "b0af69da9a7bf308365ec320": "mnist",
+    "1d771aa7e25519561a5e1698": "fashion-mnist",
+    "8dbc8ae81fba161966cad676": "cifar10",
+    "e9f5879b7c014e30c9253747": "cifar100",
+    "d7e014af76101f6d76fb4dbb": "fashion-sample",
+}
+
+
+def text(value: object) -> str:
+    """A label or group as a name. Composed and decomposed accents are the same, and so are 1 and 1.0."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        return unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"The name {value!r} is not UTF-8. Store names as text.") from error
+
+
+def from_files(name: str, table: pd.DataFrame, root: Path) -> Data:
+    """`image` is a path from `root`, and `label` is a class's name."""
+    facts, unreadable = audit(root, name, table.image.tolist())
+    if unreadable:
+        warnings.warn(f"{name}: left out {len(unreadable)} unreadable files:\n{some(unreadable)}", stacklevel=4)
+    labels, classes = pd.factorize(table.label, sort=True)
+    columns = {column: facts[column] for column in facts.dtype.names or () if column not in ("name", "sketch")}
+    table = table.reset_index(drop=True).assign(**columns, label=labels)
+    _require_training_images(name, table, list(classes), (table.channels > 0) & (table.lost == 0), unreadable)
+    table = table[table.channels > 0].assign(kind=lambda rows: np.array(KINDS)[rows.kind])
+    white = scale.choose(name, table.assign(split=table.get("split", "train")), files=True)
+    sketches = facts["sketch"][table.index]
+    if white:
+        levels = np.where(table.kind == "byte", 255 if white == 1 and table.high.max() <= 1 else 1, table.high / white)
+        sketches = (sketches * levels[:, None].astype("f4")).astype(np.uint8)
+    data = _assemble(name, table, list(classes), sketches, None, root, white)
+    return replace(data, unreadable=unreadable)
+
+
+def from_stacks(name: str, table: pd.DataFrame, classes: list[str], stacks: list[np.ndarray]) -> Data:
+    """The rows are the images of these stacks [images, height, width, channels], and `label` is a class's number."""
+    ranges = [
+        pd.DataFrame({"kind": scale.kind_of(stack), "low": stack.min((1, 2, 3)), "high": stack.max((1, 2, 3))})
+        for stack in stacks
+    ]
+    table = table.join(pd.concat(ranges, ignore_index=True).astype({"low": float, "high": float}))
+    white = scale.choose(name, table.assign(split=table.get("split", "train")), files=False)
+    pixels = np.concatenate([images.opaque(scale.to_uint8(stack, white)) for stack in stacks])
+    _, height, width, channels = pixels.shape
+    table = table.assign(height=height, width=width, channels=channels, bytes=0, stamp=0, lost=0)
+    table["hash"] = np.fromiter(map(images.pixel_hash, pixels), "i8")
+    _require_training_images(name, table, classes, table.lost == 0, [])
+    return _assemble(name, table, classes, None, pixels, Path(), white)
+
+
+def _assemble(
+    name: str,
+    table: pd.DataFrame,
+    classes: list[str],
+    sketches: np.ndarray | None,
+    pixels: np.ndarray | None,
+    root: Path,
+    white: int | None,
+) -> Data:
+    table = table.reset_index(drop=True)
+    hashes, labels, lost = (table[column].to_numpy("i8", copy=True) for column in ("hash", "label", "lost"))
+    names, stamps = table.image.to_numpy(object), table.stamp.to_numpy()
+    whole = Split(names, labels, hashes, hashes, hashes, stamps, pixels, root, white)
+    sizes = table[lost == 0].value_counts(["height", "width"])
+    usual = tuple(map(int, sizes.index[0])) if 2 * sizes.iloc[0] > sizes.sum() else None
+    facts = int(table.channels[lost == 0].max()), usual if len(sizes) == 1 else None, usual, "split" in table
+
+    def cut(held: np.ndarray) -> Data:
+        gone = np.stack([hashes, labels, lost], axis=1)
+        sides = (replace(whole.take(side & (lost == 0)), lost=gone[side & (lost > 0)]) for side in (~held, held))
+        return Data(name, classes, *sides, *facts)  # type: ignore[arg-type]
+
+    held = (table.split == "test").to_numpy() if "split" in table else None
+    if held is not None and (data := cut(held)).digest in PUBLISHED:
+        return data
+    _refuse_copied_classes(name, table, classes)
+    if sketches is None:
+        assert pixels is not None
+        sketches = np.stack([copies.sketch(image).round().astype(np.uint8) for image in pixels])
+    whole = replace(whole, **_ties(table, copies.pairs(sketches, labels, hashes)))
+    return cut(whole.held_out() if held is None else held)
+
+
+def _ties(table: pd.DataFrame, links: np.ndarray) -> dict[str, np.ndarray]:
+    """A Split's `copies` and `groups`. Copies go by their largest, since those added later are mostly smaller."""
+    alike = copies.components(len(table), links, table.hash.to_numpy())
+    ranked = table.assign(area=table.height * table.width).sort_values(["area", "bytes", "hash"], ascending=False)
+    largest = ranked.hash.groupby(alike[ranked.index]).first().to_numpy()[alike]
+    if "group" not in table:
+        return {"copies": largest, "groups": largest}
+    named = table.group.map(images.short_hash).astype("i8")
+    tied = copies.components(len(table), links[:0], alike, named.to_numpy())
+    return {"copies": largest, "groups": named.groupby(tied).transform("min").to_numpy()}
+
+
+def _require_training_images(
+    name: str, table: pd.DataFrame, classes: list[str], readable: pd.Series, unreadable: list[str]
+) -> None:
+    trained = table.label[readable & (table.get("split", "train") == "train")]
+    if len(missing := table[~table.label.isin(trained)].drop_duplicates("label")):
+        places = [
+            f"{classes[label]!r}, as in {image}" for label, image in zip(missing.label, missing.image, strict=True)
+        ]
+        causes = f"\nUnreadable:\n{some(unreadable, 5)}" if unreadable else ""
+        raise ValueError(
+            f"{name}: these classes have no training image that can be read. Add some, or remove them, or list "
+            f"each image's class in a table:\n{some(places)}{causes}"
+        )
+
+
+def _refuse_copied_classes(name: str, table: pd.DataFrame, classes: list[str]) -> None:
+    distinct = table.drop_duplicates(["hash", "label"])
+    shared = distinct.duplicated("hash", keep=False).groupby(distinct.label).mean()
+    if len(copied := [classes[label] for label in shared.index[shared > 0.5]]):
+        raise ValueError(
+            f"{name}: most images of {', '.join(copied)} are also in another class. Remove any class that is only "
+            "a copy of others. An image can have one label."
+        )

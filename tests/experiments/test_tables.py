@@ -7,6 +7,7 @@ import pytest
 import dcnfis_lib as dc
 from dcnfis_lib import files, plots
 from dcnfis_lib.data.sources import STANDARD
+from dcnfis_lib.data.table import PUBLISHED
 from dcnfis_lib.experiments import protocols, recorded, table_i
 from dcnfis_lib.experiments.__main__ import rescore
 
@@ -86,7 +87,7 @@ def test_every_committed_record_opens_and_is_whole():
     for record in records:
         assert record.committed and not record.skipped and len(record.history) == record.settings.epochs
         if record.data["name"] in STANDARD:
-            assert record.data["digest"] == STANDARD[record.data["name"]].digest
+            assert PUBLISHED[record.data["digest"]] == record.data["name"]
 
 
 def test_the_shipped_model_opens_whole_and_is_the_recorded_one(sample):

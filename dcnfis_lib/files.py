@@ -71,6 +71,13 @@ def atomically(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def make_for_runs(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OSError(f"{folder} cannot be made ({error.strerror}). Set DCNFIS_RUNS to a writable folder.") from error
+
+
 def remember(path: Path, array: np.ndarray) -> None:
     """Cache an array, if there is room for it and the right to write."""
     with suppress(OSError), atomically(path) as scratch:

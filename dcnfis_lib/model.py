@@ -42,7 +42,7 @@ class Model:
     record: Record  # of the run that trained it
     _gallery: Gallery | None = None
     _novelty: Novelty | None = None
-    _hashes: np.ndarray | None = None  # of the training images
+    _seen: seen.Seen | None = None
     _arguments: dict | None = None  # that a model file gives its timm backbone
     _train: Split | None = None  # what the gallery and novelty are computed from, when they are first needed
 
@@ -51,7 +51,7 @@ class Model:
         """What a finished run gives."""
         network, data = run.network().to(run.device), run.data
         model = cls(network, list(data.classes), run.format, run.record())
-        model._hashes, model._train = data.train.hashes, data.train.intact()
+        model._seen, model._train = seen.Seen.of(data.train), data.train.intact()
         return model
 
     def __repr__(self) -> str:
@@ -87,18 +87,19 @@ class Model:
             raise TypeError(f"evaluate takes what load_data returns, not {type(data).__name__}.")
         if split is not None:
             checks.one_of("split", split, ["test", "train", "all"])
+        memory = self._seen or seen.recovered(self.record, data)
         if split in ("train", "all"):
             scored = data.train if split == "train" else data.train.joined(data.test)
         else:
-            scored = seen.unseen(self.record, self._hashes, data, whole=not (split or data.given_split))
+            resplit = memory is not self._seen  # an old file's data, whose held-out images now lie on both sides
+            scored = seen.unseen(self.record, memory, data, whole=not data.given_split and (resplit or not split))
         numbers = pd.Index(self.classes).get_indexer(data.classes)
         if unknown := [data.classes[label] for label in np.unique(scored.labels) if numbers[label] < 0]:
             raise ValueError(f"The model was not trained on these classes of {data.name}: {', '.join(unknown)}.")
         ranked = self._apply(self.network, scored, top=min(5, len(self.classes))).numpy()
-        trained = (
-            0 if self._hashes is None or split not in ("train", "all") else np.isin(scored.hashes, self._hashes).sum()
-        )
-        return Evaluation(self.classes, numbers[scored.labels], ranked, scored.names, int(trained))
+        trained = int(np.isin(scored.hashes, memory.hashes).sum()) if memory and split in ("train", "all") else 0
+        known = memory or data.given_split
+        return Evaluation(self.classes, numbers[scored.labels], ranked, scored.names, trained if known else None)
 
     def predict(self, images: Inputs) -> pd.DataFrame:
         """One row for each image: its name (or place), the label, its probability, and how unusual the image is.
@@ -191,7 +192,7 @@ class Model:
             record = replace(record, data=record.data | {"name": "unnamed data"}, skipped=[])
         arguments = backbones.described(backbone).arguments if backbones.is_stored(backbone) else self._arguments
         record = replace(record, settings=replace(record.settings, backbone=record.settings.architecture))
-        parts = self.network, self.classes, self.format, record, gallery, self.calibrate(), self._hashes, arguments
+        parts = self.network, self.classes, self.format, record, gallery, self.calibrate(), self._seen, arguments
         storage.write(Path(path).expanduser(), storage.Contents(*parts))
         print(f"Saved {Path(path).name} with {len(gallery or ())} thumbnails of training images.")
 
@@ -295,7 +296,7 @@ class Model:
 def load(path: str | os.PathLike[str], device: str = "auto", data: Data | None = None) -> Model:
     """Read a model that `save` wrote. Needs neither its training data nor a network connection.
 
-    Given that `data`, its medoids, examples and novelty are computed anew, in place of what the file holds.
+    Given that `data`, its medoids and examples are computed anew, as is the novelty that an old file lacks.
     """
     model = Model(*storage.read(Path(path).expanduser()))
     model.network.to(choose_device(device))
@@ -303,5 +304,6 @@ def load(path: str | os.PathLike[str], device: str = "auto", data: Data | None =
         return model
     if not isinstance(data, Data):
         raise TypeError(f"data must be what load_data returns, not {type(data).__name__}.")
-    train = seen.training_split(model.record, model._hashes, model.classes, data)
-    return replace(model, _gallery=None, _novelty=None, _hashes=train.hashes, _train=train.intact())
+    memory = model._seen or seen.recovered(model.record, data)
+    train = seen.training_split(model.record, memory, model.classes, data)
+    return replace(model, _gallery=None, _seen=memory, _train=train.intact())

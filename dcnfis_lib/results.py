@@ -19,10 +19,12 @@ class Evaluation:
     labels: np.ndarray  # [images]
     ranked: np.ndarray  # [images, up to 5]: the most probable classes, best first
     names: np.ndarray | None = None  # [images]
-    trained_on: int = 0  # how many of them are training images
+    trained_on: int | None = 0  # how many of them are training images; None if that is unknown
 
     def __repr__(self) -> str:
         caveat = f", {self.trained_on:,} of them training images" if self.trained_on else ""
+        if self.trained_on is None:
+            caveat = ", which may include training images: the model's file is too old to say"
         return f"{self.accuracy:.2%} correct on {len(self.labels):,} images{caveat}"
 
     @property

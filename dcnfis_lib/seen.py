@@ -1,52 +1,77 @@
 """Which images a model was trained on, so that it is never scored on them as if they were new."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from .data import copies
 from .data.dataset import HELD_OUT, Data, Split
 from .data.sources import PUBLIC
 from .training.records import Record
 
 
-def recovered(record: Record, data: Data) -> np.ndarray | None:
-    """The hashes of a run's training images, if these are its data. Model files before format 3 do not hold them."""
+class Seen(NamedTuple):
+    """A model's memory of its training images. Model files before format 3 have none."""
+
+    hashes: np.ndarray
+    marks: np.ndarray | None
+
+    @classmethod
+    def of(cls, train: Split) -> "Seen":
+        return cls(train.hashes[train.order], None if train.marks is None else train.marks[train.order])
+
+
+def recovered(record: Record, data: Data) -> Seen | None:
+    """A run's training images, if these are its very data."""
     if record.data["digest"] in data.digests:
-        return data.train.hashes
+        return Seen.of(data.train)
     if data.given_split:
         return None
     whole = data.train.joined(data.test)
-    out = replace(whole, groups=whole.hashes).sample(HELD_OUT)  # the split that those files were trained on
+    out = replace(whole, groups=whole.hashes).sample(HELD_OUT)  # how data were split for formats 1 and 2
     then = replace(data, train=whole.take(~out), test=whole.take(out))
-    return then.train.hashes if then.digest == record.data["digest"] else None
+    return Seen.of(then.train) if then.digest == record.data["digest"] else None
 
 
-def unseen(record: Record, trained: np.ndarray | None, data: Data, whole: bool) -> Split:
+def unseen(record: Record, seen: Seen | None, data: Data, whole: bool) -> Split:
     """The held-out images, or the `whole` data set, less the training images, their copies and their groups."""
-    if data.name in PUBLIC and data.digest == record.data["digest"]:
+    own = record.data["digest"] in data.digests
+    if own and data.name in PUBLIC:
         return data.test  # a published test set is scored as it is
-    if trained is None and (trained := recovered(record, data)) is None:
+    if seen is None:
         if data.name == record.data["name"] and not data.given_split:
             raise ValueError(
-                f"{data.name} has changed since the model was trained on it, and the model's file is too old to say "
-                "which images it saw. Score a folder of new images, or pass split='all' to score these regardless."
+                f"The model's file is too old to say which images it was trained on, and {data.name} no longer loads "
+                "as it did then. Score a folder of new images, or pass split='all' to score these regardless."
             )
-        trained = np.empty(0, "i8")
-    known = np.concatenate([part.groups[np.isin(part.hashes, trained)] for part in (data.train, data.test)])
-    scored = data.train.joined(data.test) if whole else data.test
-    if (seen := np.isin(scored.groups, known)).all():
+        return data.train.joined(data.test) if whole else data.test
+    parts = data.train, data.test
+    table = pd.DataFrame(
+        {key: np.concatenate([getattr(part, key) for part in parts]) for key in ("hashes", "copies", "groups")}
+    )
+    trained = table.hashes.isin(seen.hashes)
+    if not own and seen.marks is not None and data.train.marks is not None:
+        trained |= copies.matches(seen.marks, np.concatenate([part.marks for part in parts]))
+    telling = trained & (table.groupby("copies")["groups"].transform("nunique") == 1)  # a blank frame is in many groups
+    new = ~(table.copies.isin(table.copies[trained]) | table.groups.isin(table.groups[telling])).to_numpy()
+    scored = data.train.joined(data.test).take(new) if whole else data.test.take(new[len(data.train) :])
+    if not len(scored):
         raise ValueError(
             f"The model was trained on all of these images of {data.name}, or on their copies or groups, so none is "
             "held out. Pass split='all' to score them regardless."
         )
-    return scored.take(~seen)
+    return scored
 
 
-def training_split(record: Record, trained: np.ndarray | None, classes: list[str], data: Data) -> Split:
-    """The model's training images among these data, which may have grown or been split anew."""
+def training_split(record: Record, seen: Seen | None, classes: list[str], data: Data) -> Split:
+    """The model's training images among these data, which may have changed or been split anew."""
     if record.data["digest"] in data.digests:
         return data.train
-    trained, whole = recovered(record, data) if trained is None else trained, data.train.joined(data.test)
-    if trained is None or data.classes != classes or not np.isin(trained, whole.hashes).all():
-        raise ValueError(f"The model was not trained on {data.name}: these are other images, or only some of its own.")
-    return whole.take(np.isin(whole.hashes, trained))
+    whole = data.train.joined(data.test)
+    labels = pd.Index(classes).get_indexer(data.classes)[whole.labels]
+    found = (labels >= 0) & np.isin(whole.hashes, seen.hashes if seen else [])
+    if len(set(labels[found])) < len(classes):
+        raise ValueError(f"The model was not trained on {data.name}: these are other images, or lack a class.")
+    return replace(whole, labels=labels).take(found)

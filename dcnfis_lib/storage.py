@@ -5,7 +5,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import safetensors
 import safetensors.torch
@@ -17,6 +16,7 @@ from .explaining.novelty import Distance, Novelty
 from .gallery import Gallery
 from .models.backbones import is_stored
 from .models.network import Network
+from .seen import Seen
 from .training.records import Record, parse
 
 FORMAT = 3
@@ -31,19 +31,19 @@ class Contents(NamedTuple):
     record: Record
     gallery: Gallery | None
     novelty: Novelty | None
-    hashes: np.ndarray | None  # of the training images
+    seen: Seen | None
     arguments: dict | None  # of a timm backbone
 
 
 def write(path: Path, contents: Contents) -> None:
-    network, classes, format, record, gallery, novelty, hashes, arguments = contents
+    network, classes, format, record, gallery, novelty, seen, arguments = contents
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give a file name, such as {path / 'model.safetensors'}.")
     tensors = {f"network.{name}": tensor for name, tensor in network.tensors().items()}
     about = {"format": FORMAT, "classes": classes, "input": asdict(format), "record": record.as_json(), "rules": None}
     about["arguments"] = arguments
-    if hashes is not None:
-        tensors["trained_on"] = torch.from_numpy(np.unique(hashes))
+    if seen is not None:
+        tensors |= {f"seen.{name}": torch.tensor(part) for name, part in seen._asdict().items() if part is not None}
     if novelty is not None:
         tensors |= _flat(asdict(novelty), "novelty.")
     if gallery is not None:
@@ -93,8 +93,9 @@ def read(path: Path) -> Contents:
         raise ValueError(f"{path} cannot be loaded: {error}") from error
     except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or is not a model file: {error}") from error
-    hashes = tensors["trained_on"].numpy() if "trained_on" in tensors else None
-    return Contents(network.eval(), classes, format, record, gallery, novelty, hashes, about.get("arguments"))
+    memory = {name: tensor.numpy() for name, tensor in _section(tensors, "seen.").items()}
+    seen = Seen(memory["hashes"], memory.get("marks")) if memory else None
+    return Contents(network.eval(), classes, format, record, gallery, novelty, seen, about.get("arguments"))
 
 
 def _flat(fields: dict, prefix: str = "") -> dict[str, torch.Tensor]:

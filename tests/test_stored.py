@@ -61,8 +61,10 @@ def test_a_folder_keeps_the_split_that_an_old_model_was_trained_on(tree):
     whole, random = data.train.joined(data.test), np.random.default_rng(0)
     out = np.isin(whole.hashes, [random.permutation(np.unique(whole.hashes[whole.labels == n]))[:4] for n in (0, 1)])
     then = replace(data, train=whole.take(~out), test=whole.take(out))
-    old = replace(dc.fit(then, epochs=1, verbose=False), _hashes=None)
+    old = replace(dc.fit(then, epochs=1, verbose=False), _seen=None)
     assert sorted(old.evaluate(data).names) == sorted(then.test.names) != sorted(data.test.names)
+    assert sorted(old.evaluate(data, "test").names) == sorted(then.test.names)
     (root / "red/0.png").unlink()
+    assert "may include training images" in repr(old.evaluate(replace(dc.load_data(root), name="renamed")))
     with pytest.raises(ValueError, match="too old to say"):
         old.evaluate(dc.load_data(root))

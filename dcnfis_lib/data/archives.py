@@ -19,7 +19,7 @@ def unpack(path: Path) -> Path:
         with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
             members = archive.infolist()
             target = files.cache_folder() / f"zip-{files.fingerprint([(m.filename, m.CRC) for m in members])}"
-            target.parent.mkdir(parents=True, exist_ok=True)
+            files.make_for_runs(target.parent)
             with FileLock(target.with_suffix(".lock")):
                 seal = target.with_suffix(".seal")
                 if not seal.exists() or seal.read_bytes() != _state(target):

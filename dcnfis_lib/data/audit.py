@@ -10,7 +10,7 @@ import pandas as pd
 from .. import files, progress
 from . import copies, images, scale
 
-VERSION = 2  # of images.decode and FACTS; a change makes remembered audits stale
+VERSION = 3  # of images.decode and FACTS; a change makes remembered audits stale
 KINDS = ["byte", "16-bit", "float"]
 FACTS = np.dtype(
     [
@@ -19,6 +19,7 @@ FACTS = np.dtype(
         *[("hash", "i8"), ("height", "u4"), ("width", "u4"), ("channels", "u1"), ("bytes", "u8")],
         *[("kind", "u1"), ("low", "f4"), ("high", "f4")],
         ("sketch", "u1", copies.LENGTH),  # with `high` as 255, if the pixels are deeper than 8 bits
+        ("since", "u4"),  # which audit first listed it
         ("lost", "u4"),  # which audit first found a once readable file unreadable, counting those that found any
     ]
 )
@@ -35,6 +36,7 @@ def audit(root: Path, name: str, names: list[str]) -> tuple[np.ndarray, list[str
     facts["name"] = np.fromiter(map(images.short_hash, names), "i8")
     if (known := files.recall(memo)) is not None:
         rows = pd.Index(known["name"]).get_indexer(facts["name"])
+        facts["since"] = known["since"].max() + 1
         facts[rows >= 0] = known[rows[rows >= 0]]
     stamps = np.fromiter((images.stamp(os.path.join(root, path)) for path in names), "i8")  # noqa: PTH118
     loss = facts["lost"].max() + 1
@@ -43,7 +45,7 @@ def audit(root: Path, name: str, names: list[str]) -> tuple[np.ndarray, list[str
         causes = []
         for row in rows:
             try:
-                facts[row] = facts["name"][row], stamps[row], *_facts(root / names[row]), 0
+                facts[row] = facts["name"][row], stamps[row], *_facts(root / names[row]), facts["since"][row], 0
             except images.UnreadableImage as error:
                 causes.append(names[row] + str(error).removeprefix(str(root / names[row])))
                 if facts["channels"][row] and not facts["lost"][row]:

@@ -22,12 +22,13 @@ class Split:
     names: np.ndarray  # one per image: its path from `root`, or its place in an array
     labels: np.ndarray
     hashes: np.ndarray  # of each image's pixels
-    copies: np.ndarray  # the hash of the largest of its near copies, which is its own if it has none
+    copies: np.ndarray  # the hash of the first of its near copies, which is its own if it has none
     groups: np.ndarray  # the same for images that must stay on one side: copies, and those of one named group
     stamps: np.ndarray  # of its file, when that was read
     pixels: np.ndarray | None = None  # uint8 [images, height, width, channels]; None when the images are files
     root: Path = Path()
     white: int | None = None  # `scale.choose`
+    marks: np.ndarray | None = None  # `copies.marks`; None for the published data sets
     lost: np.ndarray | None = None  # [files, 3]: the hash and label of once readable files, and when they were lost
 
     def __len__(self) -> int:
@@ -40,13 +41,13 @@ class Split:
         """One image as it was when the data were loaded, at its data set's scale or at a model's `white`."""
         if self.pixels is not None:
             pixels = self.pixels[index]  # in 0-255 already, where 255 stands for `self.white`
-            if white and self.white not in (None, white):
+            if white and self.white and white != self.white:
                 pixels = scale.to_uint8(pixels * (self.white / 255), white)
             return images.shown(pixels)
         values = images.decode(self.root / self.names[index])
         if self._touched(index) and images.pixel_hash(values) != self.hashes[index]:
             raise images.UnreadableImage(f"{self.root / self.names[index]}: changed since the data were loaded")
-        return images.shown(scale.to_uint8(values, white or self.white or 255))
+        return images.shown(scale.to_uint8(values, white or self.white or 255, file=white not in (None, self.white)))
 
     @property
     def audited(self) -> int:
@@ -148,7 +149,7 @@ class Split:
         raise ValueError(f"Setting {count} images aside would leave a class with none to train on.")
 
 
-_COLUMNS = "names", "labels", "hashes", "copies", "groups", "stamps", "pixels"
+_COLUMNS = "names", "labels", "hashes", "copies", "groups", "stamps", "pixels", "marks"
 
 
 def _without(values: np.ndarray, others: set[int]) -> list[int]:

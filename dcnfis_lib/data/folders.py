@@ -4,12 +4,13 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import combinations
 from pathlib import Path
 from typing import NoReturn
 
 import pandas as pd
+from PIL import Image
 
 from ..checks import some
 from .table import text
@@ -21,7 +22,7 @@ ROLES = {
 }
 HELD = ("test", "val")  # by preference
 FILLER = r"(data)?sets?|data|images?|imgs?|photos?|pictures?|split|files|samples"
-NO_CLASS = rf"{FILLER}|unlabell?ed|(to)?pred(ict(ions?)?)?|inference|jpegimages"
+NO_CLASS = rf"{FILLER}|.*unlabell?ed.*|(to)?pred(ict(ions?)?)?|inference|jpegimages"
 ANNOTATIONS = r"masks|labels|annotations?|segmentations?|groundtruth|thumbnails"
 CLUTTER = (
     r"__macosx|__pycache__|@eadir|\$recycle\.bin|thumbs\.db|desktop\.ini|icon\r|\._.*|\.(ipynb_checkpoints|git|hg|svn"
@@ -32,17 +33,20 @@ NOT_IMAGES = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".yaml", ".yml", "
 
 def table(root: Path, name: str) -> pd.DataFrame:
     folders = {folder.name: folder for folder in subfolders(root)}
-    splits = {key: unwrap(folder) for key, folder in folders.items() if role(key, loosely=True) and subfolders(folder)}
+    splits = {key: folder for key, folder in folders.items() if role(key, loosely=True) and subfolders(folder)}
     if not splits:
         rows = classes(root, root)
         for key in folders:
-            if role(key) in HELD or (role(key) and key.lower() != "train"):  # a train may be a vehicle
+            # A train may be a vehicle, and among many classes a test tube is one of them.
+            if role(key, loosely=len(folders) <= 10) in HELD or (role(key) and key.lower() != "train"):
                 _refuse(root, f"{key}/ is named like a split, but has no class folders")
         return rows
     if not (train := _split(root, splits, "train")):
         _refuse(root, f"{next(iter(splits))}/ was taken for a held-out split, but there is no train/ of class folders")
-    rows, known = classes(root, splits[train]), {text(path.name) for path in subfolders(splits[train])}
-    held = [key for kind in HELD if (key := _split(root, splits, kind))]
+    rows = classes(root, unwrap(splits[train]))
+    known = set(rows.label)
+    splits = {key: folder if key == train else unwrap(folder, known) for key, folder in splits.items()}
+    held = [found for kind in HELD if (found := _split(root, splits, kind))]
     held.sort(key=lambda key: known.isdisjoint(text(path.name) for path in subfolders(splits[key])))
     unused = [key for key in folders if key not in [train, *held[:1]] and next(walk(folders[key]), None)]
     if not held and (others := [key for key in unused if role(key, loosely=True) not in HELD]):
@@ -77,30 +81,43 @@ def classes(root: Path, folder: Path) -> pd.DataFrame:
     rows, top = [], len(folder.parts)
     for path in subfolders(folder):
         label, places = text(path.name), dict(walk(path))
-        if hidden := [place for place in places if any(part.startswith(".") for part in place.parts[top:])]:
-            _refuse(root, f"{hidden[0].relative_to(root)}/ is hidden, but holds images")
+        for hidden in [place for place in places if any(part.startswith(".") for part in place.parts[top:])]:
+            if any(Path(name).suffix.lower() in Image.registered_extensions() for name in places.pop(hidden)):
+                _refuse(root, f"{hidden.relative_to(root)}/ is hidden, but holds images")
         if not places and not label.startswith("."):
             warnings.warn(f"{path.relative_to(root)}/ has no images, so it is not a class.", stacklevel=5)
         for place, names in places.items():
             prefix = place.relative_to(root).as_posix()
+            if mask := _mask(names):
+                _refuse(root, f"{prefix}/{mask} looks like the mask of another image")
             rows += [(f"{prefix}/{name}", label) for name in names]
             inner.setdefault(label, set()).update(map(text, place.parts[top + 1 :]))
     if not rows:
         _refuse(root, f"{folder.name}/ has no class folders with images")
     if problem := _doubt(inner):
         _refuse(root, f"the folders in {folder.name}/ were taken for classes, but {problem}")
-    if loose := sorted(path.name for path in folder.iterdir() if path.is_file() and wanted(path.name)):
-        warnings.warn(f"Left out {len(loose)} files that are in no class folder:\n{some(loose)}", stacklevel=5)
+    _name_loose_files(folder)
     return pd.DataFrame(sorted(rows), columns=["image", "label"])
+
+
+def _name_loose_files(folder: Path) -> None:
+    if loose := sorted(path.name for path in folder.iterdir() if path.is_file() and wanted(path.name)):
+        warnings.warn(f"Left out {len(loose)} files that are in no class folder:\n{some(loose)}", stacklevel=6)
+
+
+def _mask(names: list[str]) -> str | None:
+    stems = {name.rpartition(".")[0] for name in names}
+    found = (re.match(r"(.+)[_. -](mask|seg|segmentation|gt|label)\b", name, re.IGNORECASE) for name in names)
+    return next((one.string for one in found if one and one[1] in stems), None)
 
 
 def _doubt(inner: dict[str, set[str]]) -> str | None:
     """Why these folders, each with the names of the folders below it, may not be classes."""
     for label, below in inner.items():
-        if re.fullmatch(NO_CLASS, _letters(label)):
+        if re.fullmatch(f"{NO_CLASS}|{ANNOTATIONS}", _letters(label)):
             return f"{label}/ is not named like one"
         for name in sorted(below - {label}):
-            if name in inner or role(name) or re.fullmatch(ANNOTATIONS, _letters(name)):
+            if name in inner or role(name) or re.fullmatch(f"{ANNOTATIONS}|mask|label|gt", _letters(name)):
                 return f"{label}/ holds {name}/, which looks like another class, a split or annotations"
     counts = Counter(name for below in inner.values() for name in below)
     shared = {label: common for label, below in inner.items() if len(common := {n for n in below if counts[n] > 1}) > 1}
@@ -148,8 +165,9 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, lis
         yield from walk(inner, (*above, real))
 
 
-def unwrap(root: Path) -> Path:
-    """Step into the lone folder that zipping or unzipping puts around a data set."""
-    while len(inside := subfolders(root)) == 1 and subfolders(inside[0]):
+def unwrap(root: Path, known: Collection[str] = ()) -> Path:
+    """Step into the lone folder that zipping or unzipping puts around a data set, unless it is a `known` class."""
+    while len(inside := subfolders(root)) == 1 and subfolders(inside[0]) and text(inside[0].name) not in known:
+        _name_loose_files(root)
         root = inside[0]
     return root

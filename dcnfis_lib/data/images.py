@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from . import scale
 
@@ -63,8 +63,11 @@ def read(picture: Picture, white: int | None = None) -> Image.Image:
     if isinstance(picture, np.ndarray):
         return shown(opaque(scale.to_uint8(channels_last(picture[None]), white))[0])
     if isinstance(picture, Image.Image):
+        opened = isinstance(picture, ImageFile.ImageFile)
+        if isinstance(picture, ImageFile.ImageFile) and (cause := _misread(picture, chosen=True)):
+            raise UnreadableImage(cause)
         values = _values(picture)
-        return shown(values if values.dtype == np.uint8 else scale.to_uint8(values, white, file=True))
+        return shown(values if values.dtype == np.uint8 and not opened else scale.to_uint8(values, white, file=True))
     values = decode(picture)
     try:
         return shown(scale.to_uint8(values, white, file=True))
@@ -91,8 +94,8 @@ def decode(path: str | os.PathLike[str]) -> np.ndarray:
         raise UnreadableImage(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _misread(image: Image.Image) -> str | None:
-    """Why Pillow would return other pixels than the file holds, if it would."""
+def _misread(image: ImageFile.ImageFile, chosen: bool = False) -> str | None:
+    """Why Pillow would return other pixels than the file holds, if it would. The caller may have `chosen` a page."""
     if image.format == "BMP" and image.info.get("compression") in (1, 2):
         return "Pillow misreads run-length encoded bitmaps. Save it as PNG"
     if tags := getattr(image, "tag_v2", None):
@@ -106,7 +109,7 @@ def _misread(image: Image.Image) -> str | None:
             return "Pillow misreads TIFFs of signed bytes. Save it as PNG"
         if bands > len(set(image.getbands()) - {"X"}) or (image.mode in ("LA", "RGBA") and not _is_alpha(image)):
             return BANDS
-        if getattr(image, "is_animated", False):
+        if getattr(image, "is_animated", False) and not chosen:
             size = image.size
             image.seek(1)
             if image.size == size:  # a smaller page is only a preview
@@ -121,7 +124,7 @@ def _misread(image: Image.Image) -> str | None:
 def _is_alpha(pixels: Image.Image | np.ndarray) -> bool:
     """Transparency is mostly clear or opaque, or else even. A measured band, such as near infrared, is neither."""
     last = np.asarray(pixels)[..., -1]
-    return last.min() == last.max() or np.isin(last, [0, 255]).mean() >= 0.5
+    return bool(last.min() == last.max() or np.isin(last, [0, 255]).mean() >= 0.5)
 
 
 def _values(image: Image.Image) -> np.ndarray:
@@ -151,19 +154,19 @@ def listed(images: object, format: Format, stack: bool = True) -> list[Picture]:
 
     An array [3, height, width] is a `stack` of three images for a grey network, and one image for any other.
     """
-    white = format.white
+    white, tensor = format.white, isinstance(images, torch.Tensor)
     if isinstance(images, torch.Tensor):
-        if images.is_floating_point():
-            white = 1 if images.numel() and images.max() <= scale.SLACK else white  # as `Model.pixels` gives them
-            images = images.float()
-        images = images.detach().cpu().numpy()
+        images = (images.float() if images.is_floating_point() else images).detach().cpu().numpy()
     if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
         if images.shape[1:] in [(math.prod(format.shape),), (format.height * format.width, format.channels)]:
             raise ValueError(f"{list(images.shape)} looks like flat rows of pixels. Reshape each row to an image.")
         planes = len(images) in (3, 4) and not (stack and format.channels == 1) if images.ndim == 3 else False
         if images.ndim == 2 or planes or (images.ndim == 3 and images.shape[2] <= 4):
             images = images[None]
-        return [shown(image) for image in opaque(scale.to_uint8(channels_last(images), white))]
+        images = channels_last(images)
+        if images.dtype.kind == "f" and images.max() <= scale.SLACK and (tensor or white != 255):
+            white = 1  # as `Model.pixels` gives them. Only a model of floats in 0-255 may have seen such dim ones
+        return [shown(image) for image in opaque(scale.to_uint8(images, white))]
     if isinstance(images, str | os.PathLike | Image.Image):
         return [images]
     if not isinstance(images, Iterable) or isinstance(images, bytes):
@@ -182,16 +185,22 @@ def channels_last(images: np.ndarray) -> np.ndarray:
         raise ValueError(
             f"An image is [height, width], with up to 4 channels first or last, not {[*images.shape[1:]]}."
         )
-    if (narrow := min(stack.shape[1:3])) < 16 and max(stack.shape[1:3]) > 2 * narrow:
+    if (narrow := min(stack.shape[1:3])) < (16 if images.ndim == 3 else 5) and max(stack.shape[1:3]) > 2 * narrow:
         raise ValueError(
             f"{[*images.shape]} looks like rows of pixels or many bands, not like images. "
-            "Reshape it to [images, height, width] or [images, height, width, 3]."
+            "Reshape it to [images, height, width, 1 or 3]."
         )
     return stack
 
 
 def pixel_hash(pixels: np.ndarray) -> int:
     """64 bits that identify an image [height, width, ...] whatever file it came from."""
+    if (
+        pixels.dtype.kind in "ui"
+        and pixels.dtype != np.uint8
+        and scale.WHITES[-2] + 16 < pixels.max() <= scale.WHITES[-1]
+    ):
+        pixels = np.rint(pixels / 257).astype(np.uint8)  # only one scale fits these, so they equal their 8-bit twin
     canonical = pixels if pixels.dtype == np.uint8 else pixels.astype("<f4")
     return short_hash(repr(pixels.shape[:2]).encode() + canonical.tobytes())
 

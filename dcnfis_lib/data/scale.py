@@ -35,7 +35,7 @@ def choose(name: str, ranges: pd.DataFrame, files: bool) -> int | None:
     if not len(deep):
         return 1 if white == 1 else None
     plain = all(guess(kind, high) == white for kind, high in zip(deep.kind, deep.high, strict=True) if high)
-    return None if plain and not files else white
+    return None if plain and not files and white <= 255 else white
 
 
 def guess(kind: str, high: float) -> int | None:
@@ -64,6 +64,8 @@ def to_uint8(values: np.ndarray, white: int | None, file: bool = False) -> np.nd
         return values
     low, high = float(values.min()), float(values.max())
     level = 1 if values.dtype == bool else white or guess(kind, high)
+    if file and white and white > 255 and 0 < high <= SLACK and kind == "float":
+        level = None  # these would be wholly black, and are far more likely to be in 0-1
     if level is None or not (low >= 0 and high <= level * SLACK):
         trained = (
             f"The model's images ran from 0 to {white}." if white else f"That leaves their scale unclear. {ADVICE}"

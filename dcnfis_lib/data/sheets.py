@@ -6,6 +6,7 @@ import os
 import re
 import unicodedata
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -18,9 +19,10 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 COLUMNS = {  # ours, and the usual other names, in letters alone
     "image": r"(image|img|file|photo|picture)s?(name|path|file|filename|filepath|id)?|(full|relative|rel)?path|fname",
     "label": r"(label|class|category)(name)?|labels|classes|target|diagnosis|species|y",
-    "split": r"(data)?split|set|subset|partition|usage|phase",
-    "group": r"(group|patient|subject|participant|site|case)(id|no|number|name)?",
+    "split": r"(data)?split|set|subset|partition|usage|phase|is(valid|val|test|train)",
+    "group": r"(group|pat|patient|subject|participant|site|case|lesion|slide)s?(u?id|no|nr|num|number|name|code)?",
 }
+EMPTY = r"|#?N/A|#n/a|nan|NaN|#[A-Z/0]+[!?]"  # as spreadsheets and pandas write it
 HEADER_WITHIN = 30  # rows
 
 
@@ -30,20 +32,27 @@ def read(path: Path) -> pd.DataFrame:
         content = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    for separator in ",;\t":
-        rows = csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=True)
+    headers = [(number, separator) for separator in ",;\t" if (number := _header_row(content, separator)) is not None]
+    if headers:
+        number, separator = max(headers)  # one higher up is a title
+        lines = io.StringIO(content)
+        rows = csv.reader(islice(lines, number, None), delimiter=separator, skipinitialspace=True, strict=True)
         try:
-            for number, header in zip(range(1, HEADER_WITHIN + 1), rows, strict=False):
-                if _matches(header, "image") and _matches(header, "label"):
-                    cells = pd.DataFrame([header, *rows], dtype=object).fillna("")
-                    cells.index += number
-                    return _under_header(path, cells, len(header))
+            cells = pd.DataFrame([header := next(rows), *rows], dtype=object).fillna("")
         except csv.Error as error:
-            raise ValueError(f"{path} cannot be read as CSV, most likely for an unclosed quote: {error}") from error
+            raise ValueError(f"{path} has an unclosed or stray quote, by line {number + rows.line_num}.") from error
+        return _under_header(path, cells.set_axis(cells.index + number + 1), len(header))
     raise ValueError(
         f"{path} has no header with a column for the image and one for its label. Name them 'image' and 'label', and "
         f"separate them by commas, semicolons or tabs. It begins: {content[:100]!r}"
     )
+
+
+def _header_row(content: str, separator: str) -> int | None:
+    for number, line in enumerate(content.split("\n", HEADER_WITHIN)[:HEADER_WITHIN]):
+        if _matches(cells := line.split(separator), "image") and _matches(cells, "label"):
+            return number
+    return None
 
 
 def _under_header(path: Path, cells: pd.DataFrame, width: int) -> pd.DataFrame:
@@ -60,15 +69,27 @@ def tidy(name: str, cells: pd.DataFrame, root: Path) -> pd.DataFrame:
         cells = cells.reset_index()
     header = [str(column) for column in cells.columns]
     places = {ours: place for ours in COLUMNS if (place := _place(name, header, ours)) is not None}
+    if "split" not in places:  # under any other name, it shows by its values
+        roles = [set(map(folders.role, column.astype(str).unique()[:10])) for _, column in cells.items()]
+        found = [place for place, own in enumerate(roles) if {"train"} < own - {None} and place not in places.values()]
+        places |= {"split": found[0]} if found else {}
     table = cells.iloc[:, list(places.values())].set_axis(list(places), axis=1).astype(object)
     table = table.where(table.notna(), "").map(lambda cell: text(cell).strip())
     if not len(table := table[(table != "").any(axis=1)]):
         raise ValueError(f"{name} lists no image.")
     table = table.loc[:, (table != "").any() | table.columns.isin(["image", "label"])]
     if "split" in table:
+        flag = re.sub(r"[\W_]", "", header[places["split"]].lower())
+        if flag.startswith("is"):  # such as fastai's is_valid
+            yes, no = ("train", "test") if flag == "istrain" else ("test", "train")
+            table = table.assign(split=table.split.str.lower().replace({"true": yes, "1": yes, "false": no, "0": no}))
         table = _with_splits(name, table)
     for column in table:
-        _refuse(name, f"these rows have no {column}. Fill each cell, also merged ones", table[table[column] == ""])
+        _refuse(
+            name,
+            f"these rows have no {column}. Fill each cell, also merged ones",
+            table[table[column].str.fullmatch(EMPTY)],
+        )
     for column in {"label", "group"} & set(table):
         spellings = table[table[column].str.len() > 1].drop_duplicates(column)
         alike = spellings[spellings[column].str.casefold().duplicated(keep=False)]
@@ -92,10 +113,11 @@ def _matches(header: list[str], ours: str) -> list[int]:
 
 def _place(name: str, header: list[str], ours: str) -> int | None:
     places = _matches(header, ours)
-    places = [place for place in places if header[place].strip().lower() == ours] or places
+    if ours != "group":  # a column called group may be a batch, and must not silence one of patients
+        places = [place for place in places if header[place].strip().lower() == ours] or places
     if len(places) > 1:
         found = " or ".join(repr(header[place]) for place in places)
-        raise ValueError(f"{name}: the {ours} could be in {found}. Name one column {ours!r}.")
+        raise ValueError(f"{name}: the {ours} could be in {found}. Keep only one of them, or rename the others.")
     if not places and ours in ("image", "label"):
         raise ValueError(f"{name} needs a column {ours!r}, and has: {', '.join(header)}.")
     return places[0] if places else None

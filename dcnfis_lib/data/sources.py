@@ -80,7 +80,8 @@ def _load_path(path: Path) -> Data:
     if path.suffix.lower() == ".npz":
         return _recognised(arrays.load_npz(path))
     if path.suffix.lower() in sheets.SUFFIXES:
-        return _recognised(table.from_files(path.stem, sheets.tidy(path.name, sheets.read(path), beside), beside))
+        rows = sheets.tidy(path.name, sheets.read(path), beside)
+        return _recognised(table.from_files(f"{beside.name}-{path.stem}", rows, beside))
     raise ValueError(
         f"{path} is not a folder, a .zip, an .npz or a .csv. Unpack any other archive, and save a workbook as CSV."
     )

@@ -64,7 +64,7 @@ def from_stacks(name: str, table: pd.DataFrame, classes: list[str], stacks: list
     white = scale.choose(name, table.assign(split=table.get("split", "train")), files=False)
     pixels = np.concatenate([images.opaque(scale.to_uint8(stack, white)) for stack in stacks])
     _, height, width, channels = pixels.shape
-    table = table.assign(height=height, width=width, channels=channels, bytes=0, stamp=0, lost=0)
+    table = table.assign(height=height, width=width, channels=channels, bytes=0, stamp=0, lost=0, since=0)
     table["hash"] = np.fromiter(map(images.pixel_hash, pixels), "i8")
     _require_training_images(name, table, classes, table.lost == 0, [])
     return _assemble(name, table, classes, None, pixels, Path(), white)
@@ -84,13 +84,14 @@ def _assemble(
     names, stamps = table.image.to_numpy(object), table.stamp.to_numpy()
     whole = Split(names, labels, hashes, hashes, hashes, stamps, pixels, root, white)
     sizes = table[lost == 0].value_counts(["height", "width"])
-    usual = tuple(map(int, sizes.index[0])) if 2 * sizes.iloc[0] > sizes.sum() else None
-    facts = int(table.channels[lost == 0].max()), usual if len(sizes) == 1 else None, usual, "split" in table
+    height, width = map(int, sizes.index[0])
+    usual = (height, width) if 2 * sizes.iloc[0] > sizes.sum() else None
+    channels = int(table.channels[lost == 0].max())
 
     def cut(held: np.ndarray) -> Data:
         gone = np.stack([hashes, labels, lost], axis=1)
-        sides = (replace(whole.take(side & (lost == 0)), lost=gone[side & (lost > 0)]) for side in (~held, held))
-        return Data(name, classes, *sides, *facts)  # type: ignore[arg-type]
+        train, test = (replace(whole.take(side & (lost == 0)), lost=gone[side & (lost > 0)]) for side in (~held, held))
+        return Data(name, classes, train, test, channels, usual if len(sizes) == 1 else None, usual, "split" in table)
 
     held = (table.split == "test").to_numpy() if "split" in table else None
     if held is not None and (data := cut(held)).digest in PUBLISHED:
@@ -99,20 +100,23 @@ def _assemble(
     if sketches is None:
         assert pixels is not None
         sketches = np.stack([copies.sketch(image).round().astype(np.uint8) for image in pixels])
-    whole = replace(whole, **_ties(table, copies.pairs(sketches, labels, hashes)))
+    alike, groups = _ties(table, copies.pairs(sketches, labels, hashes))
+    whole = replace(whole, copies=alike, groups=groups, marks=copies.marks(sketches, labels, hashes))
     return cut(whole.held_out() if held is None else held)
 
 
-def _ties(table: pd.DataFrame, links: np.ndarray) -> dict[str, np.ndarray]:
-    """A Split's `copies` and `groups`. Copies go by their largest, since those added later are mostly smaller."""
+def _ties(table: pd.DataFrame, links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A Split's `copies` and `groups`. Copies go by the one that was loaded first, and else by the largest."""
     alike = copies.components(len(table), links, table.hash.to_numpy())
-    ranked = table.assign(area=table.height * table.width).sort_values(["area", "bytes", "hash"], ascending=False)
-    largest = ranked.hash.groupby(alike[ranked.index]).first().to_numpy()[alike]
+    ranks = table.assign(area=table.height * table.width, age=-table.since.astype(int))
+    ranked = ranks.sort_values(["age", "area", "bytes", "hash"], ascending=False)
+    first = ranked.hash.groupby(alike[ranked.index]).first().to_numpy()[alike]
     if "group" not in table:
-        return {"copies": largest, "groups": largest}
+        return first, first
     named = table.group.map(images.short_hash).astype("i8")
-    tied = copies.components(len(table), links[:0], alike, named.to_numpy())
-    return {"copies": largest, "groups": named.groupby(tied).transform("min").to_numpy()}
+    blank = (table.low == table.high) | (named.groupby(alike).transform("nunique") > 2)  # such a frame ties no groups
+    tied = copies.components(len(table), links[:0], np.where(blank, -1 - table.index, alike), named.to_numpy())
+    return first, named.groupby(tied).transform("min").to_numpy()
 
 
 def _require_training_images(

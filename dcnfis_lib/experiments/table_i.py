@@ -6,6 +6,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from ..data.sources import SAMPLE, STANDARD
+from ..data.table import PUBLISHED
 from ..progress import duration
 from ..training.records import Record
 from . import costs, protocols, published, statistics
@@ -19,7 +20,7 @@ def protocol(record: Record) -> str:
     name, backbone = record.data["name"], record.settings.backbone
     profiles = ["demo" if name == SAMPLE else "short", "paper"]
     label = protocols.nearest(record, {profile: protocols.settings(profile, name, backbone) for profile in profiles})
-    if name in STANDARD and record.data["digest"] != STANDARD[name].digest:
+    if name in STANDARD and PUBLISHED.get(record.data["digest"]) != name:
         return f"{label}, data={record.data['digest'][:6]}"
     return label
 

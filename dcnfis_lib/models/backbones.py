@@ -78,7 +78,9 @@ def build(
         return SMALL[name](*shape)
     import timm
 
-    options = (arguments or {}) | {"pretrained": pretrained, "num_classes": 0, "in_chans": shape[0]}
+    options: dict[str, Any] = (
+        {"in_chans": shape[0]} | (arguments or described(name).arguments) | {"pretrained": pretrained, "num_classes": 0}
+    )
     if described(name).config["fixed_input_size"] or "img_size" in options:
         options["img_size"] = shape[1] if shape[1] == shape[2] else shape[1:]
     load = timm.models._builder.load_pretrained
@@ -116,8 +118,8 @@ def _reach(repository: str, revision: str | None = None) -> None:
     """Raise if it is not cached and the Hub does not answer, where the Hub's client would retry for twelve minutes."""
     import huggingface_hub as hub
 
-    names = "model.safetensors", "pytorch_model.bin", "open_clip_model.safetensors"
+    names = "model.safetensors", "pytorch_model.bin", "open_clip_model.safetensors", "open_clip_pytorch_model.bin"
     if not any(isinstance(hub.try_to_load_from_cache(repository, name, revision=revision), str) for name in names):
-        with suppress(hub.errors.HfHubHTTPError, hub.errors.EntryNotFoundError):  # any answer will do
+        with suppress(hub.errors.HfHubHTTPError, hub.errors.EntryNotFoundError, hub.errors.OfflineModeIsEnabled):
             url = hub.hf_hub_url(repository, names[0], revision=revision)
             hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)

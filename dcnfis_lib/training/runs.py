@@ -118,7 +118,7 @@ class Run:
         if fabric.broadcast(self.finished):  # needs no lock, and so no right to write
             yield False
             return
-        self.folder.mkdir(parents=True, exist_ok=True)
+        files.make_for_runs(self.folder)
         lock = FileLock(self.folder / "lock")
         if fabric.is_global_zero:
             try:

@@ -184,6 +184,8 @@ def test_other_spellings_of_splits(tree, train, test):
         ("train test", "test/ is named like a split"),
         ("red blue test", "test/ is named like a split"),
         ("red blue unlabeled", "unlabeled/ is not named like one"),
+        ("train_v2 test_v2", "test_v2/ is named like a split"),
+        ("frames masks", "masks/ is not named like one"),
         ("images masks", "images/ is not named like one"),
         ("scans/red scans/blue outlines/red outlines/blue", "both hold blue/ and red/"),
         ("red/images red/masks blue/images blue/masks", "holds masks/"),
@@ -202,6 +204,19 @@ def test_a_doubtful_layout_is_refused_with_lines_that_describe_it(tree, folders,
     lines = textwrap.dedent("\n".join(str(refusal.value).splitlines()[-3:])).replace("*.jpg", "*.png")
     exec(lines, names := {"pathlib": pathlib, "pandas": pandas, "dc": dcnfis_lib})
     assert len(names["data"].train) + len(names["data"].test) == 3 * len(folders.split())
+
+
+def test_masks_beside_their_images_are_refused(tree):
+    shutil.copy((root := tree({"red": 4, "blue": 4})) / "red/0.png", root / "red/0_mask.png")
+    with pytest.raises(ValueError, match="red/0_mask.png looks like the mask"):
+        load_data(root)
+
+
+def test_lone_folders_and_hidden_settings(tree):
+    root = tree({"": 1, "all/train/red": 2, "all/train/blue": 2, "all/train/.app": 0, "all/test/red/monday": 2})
+    (root / "all/train/.app/config.toml").touch()
+    with pytest.warns(match="no class folder:\n  0.png"):
+        assert load_data(root).counts().test.to_dict() == {"blue": 0, "red": 2}
 
 
 def test_a_copy_of_a_class_is_no_class(tree):

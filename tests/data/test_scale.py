@@ -44,6 +44,9 @@ def test_a_dimmer_folder_is_scored_at_the_models_scale(tmp_path):
     model = dc.fit(folder(tmp_path / "a", (SHARES * 4095).astype("u2"), "png"), epochs=1, verbose=False)
     dimmer = dc.load_data(folder(tmp_path / "b", (SHARES * 1000).astype("u2"), "png"))
     assert model.pixels(dimmer.train).max() == pytest.approx(1000 / 4095, abs=0.01)
+    assert model.pixels(SHARES[1]).max() > 0.9
+    with pytest.raises(ValueError, match="ran from 0 to 4095"):
+        model.evaluate(dc.load_data(folder(tmp_path / "c", SHARES[::-1].astype("f4"), "tif")))
     with pytest.raises(ValueError, match="ran from 0 to 4095"):
         model.predict((SHARES[1] * 65535).astype("u2"))
 
@@ -51,7 +54,13 @@ def test_a_dimmer_folder_is_scored_at_the_models_scale(tmp_path):
 def test_an_8_bit_model_refuses_what_it_would_see_as_black(model, tmp_path):
     Image.fromarray((SHARES[1] * 4095).astype("u2")).save(tmp_path / "deep.png")
     Image.fromarray(mask := (SHARES[1] > 0.5).astype("u1")).save(tmp_path / "mask.png")
-    for image in tmp_path / "deep.png", Image.open(tmp_path / "deep.png"), tmp_path / "mask.png", mask:
+    for image in (
+        tmp_path / "deep.png",
+        Image.open(tmp_path / "deep.png"),
+        tmp_path / "mask.png",
+        Image.open(tmp_path / "mask.png"),
+        mask,
+    ):
         with pytest.raises(ValueError, match="scale unclear"):
             model.predict(image)
 

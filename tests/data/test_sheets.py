@@ -31,6 +31,12 @@ SAVED = {
         ",val", ", Valid "
     ),
     "spare columns": lambda text: "sep=,\n" + "".join(f",{line},,\n" for line in text.splitlines()),
+    "a title like a header": lambda text: "Photos, classes\n" + text.replace(",", ";"),
+    "all quoted": lambda text: "\n".join('"' + line.replace(",", '";"') + '"' for line in text.splitlines()),
+    "a split by its values": lambda text: text.replace("split", "dataset"),
+    "a split by a flag": lambda text: (
+        text.replace("split", "is_valid").replace(",val", ",True").replace(",train", ",0")
+    ),
     "a row twice": lambda text: text + "./" + text.splitlines()[1],
 }
 
@@ -64,6 +70,9 @@ def test_labels_stay_as_they_are_written(root, table):
         ("blue/1.png,blue,train", "blue/1,blue,train", "(?s)name no file.*row 3"),
         ("blue/1.png,blue,train", "blue/0.png,red,train", "(?s)disagree.*row 2.*row 3"),
         ("blue/1.png,blue,train", "blue/1.png,blue, dark,train", "row 3 has more cells"),
+        ("blue/1.png,blue,train", 'blue/1.png,"blue,train', "unclosed or stray quote"),
+        ("blue/1.png,blue,train", "blue/1.png,#N/A,train", "have no label"),
+        ("split", "group,patient_nr", "could be in 'group' or 'patient_nr'"),
         ("blue", "bl\u00e5", "not UTF-8"),
     ],
 )

@@ -24,13 +24,14 @@ def test_an_image_keeps_its_side_as_the_data_grow(seed):
     assert large.counts().test.between(40, 80).all()
 
 
-def test_resized_copies_join_their_originals_and_move_none(tmp_path):
+@pytest.mark.parametrize("side", [70, 200])
+def test_resized_copies_join_their_originals_and_move_none(tmp_path, side):
     for number in range(60):
         (folder := tmp_path / "d" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         photograph(number).save(folder / f"{number}.png")
     before = dc.load_data(tmp_path / "d")
     for path in list(tmp_path.glob("d/*/*.png")):
-        Image.open(path).resize((70, 70)).save(path.with_suffix(".jpg"), quality=60)
+        Image.open(path).resize((side, side)).save(path.with_suffix(".jpg"), quality=60)
     expected = {name[:-3] + suffix for name in before.test.names for suffix in ("png", "jpg")}
     assert set(dc.load_data(tmp_path / "d").test.names) == expected
 
@@ -89,3 +90,24 @@ def test_evaluate_scores_every_new_image_and_no_other(tree, tmp_path):
     moved = pd.DataFrame({"image": [data.train.root / name for name in data.train.names[:5]], "label": "blue"})
     with pytest.raises(ValueError, match="none is held out"):
         model.evaluate(dc.load_data(moved))
+
+
+def test_a_saved_model_knows_copies_of_its_training_images(tmp_path):
+    for number in range(40):
+        for root, side, suffix in [("first", 120, "png")] * (number < 30) + [("later", 80, "jpg")]:
+            (folder := tmp_path / root / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+            photograph(number, side).save(folder / f"{number}.{suffix}")
+    dc.fit(first := dc.load_data(tmp_path / "first"), "lenet", epochs=1, verbose=False).save(tmp_path / "a.safetensors")
+    later = dc.load_data(tmp_path / "later")
+    new = {*later.train.names, *later.test.names} - {name[:-3] + "jpg" for name in first.train.names}
+    assert set(dc.load(tmp_path / "a.safetensors").evaluate(later).names) == new
+
+
+def test_a_blank_frame_ties_no_patients_together(tree):
+    paths = sorted(tree({"red": 30, "blue": 30}).rglob("*.png"))
+    for path in paths[::3]:
+        Image.new("RGB", (20, 20)).save(path)
+    table = pd.DataFrame({"image": paths, "label": [path.parent.name for path in paths], "group": np.arange(60) // 3})
+    with pytest.warns(match="copies"):
+        data = dc.load_data(table)
+    assert len(dc.fit(data, epochs=1, verbose=False).evaluate(data).names) == len(data.test) * 2 // 3 > 0

@@ -21,7 +21,7 @@ def record(model):
             model.record,
             name=f"run-{name}-{modified}",
             settings=protocols.settings(profile, "mnist", "lenet", precision="fp32", **changes),
-            data={"name": name, "digest": STANDARD["mnist"].digest},
+            data={"name": name, "digest": next(digest for digest, known in PUBLISHED.items() if known == "mnist")},
             environments=[{"commit": "abc", "modified": modified}],
             history=[{"test_accuracy": 0.99}, {"test_accuracy": last}],
         )

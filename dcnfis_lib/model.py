@@ -45,6 +45,7 @@ class Model:
     _seen: seen.Seen | None = None
     _arguments: dict | None = None  # that a model file gives its timm backbone
     _train: Split | None = None  # what the gallery and novelty are computed from, when they are first needed
+    _sums: list[float] | None = None  # of the head's parameters at that time, to notice if someone has edited them
 
     @classmethod
     def of(cls, run: Run) -> "Model":
@@ -203,7 +204,9 @@ class Model:
     @property
     def gallery(self) -> Gallery:
         head = self._rule_head()
-        if self._gallery is None:
+        sums = [parameter.sum().item() for parameter in head.parameters()]
+        if self._gallery is None or (self._train is not None and sums != self._sums):
+            self._sums = sums
             assert self._train is not None
             features = Features(self.network.features, self._train, self.format, self.device)
             self._gallery = Gallery.collect(head, features, self._train, self.classes, self.format)

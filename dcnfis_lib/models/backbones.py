@@ -3,7 +3,7 @@
 import difflib
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -83,17 +83,14 @@ def build(
     )
     if described(name).config["fixed_input_size"] or "img_size" in options:
         options["img_size"] = shape[1] if shape[1] == shape[2] else shape[1:]
-    load = timm.models._builder.load_pretrained
-
-    def fetch(*args: Any, **kwargs: Any) -> None:
-        with _fetching(name, None if name.startswith("local-dir:") else described(name).config["hf_hub_id"]):
-            load(*args, **kwargs)
-
-    with patch.object(timm.models._builder, "load_pretrained", fetch if weights else lambda *_, **__: None):
-        try:
+    source: AbstractContextManager = patch.object(timm.models._builder, "load_pretrained")
+    if pretrained and weights:
+        source = _fetching(name, None if name.startswith("local-dir:") else described(name).config["hf_hub_id"])
+    try:
+        with source:
             return timm.create_model(ALIASES.get(name, name), **options)
-        except (TypeError, AssertionError, RuntimeError) as error:
-            raise ValueError(f"timm cannot build {name} for {shape[1]}x{shape[2]} images: {error!r}") from error
+    except (TypeError, AssertionError, RuntimeError) as error:
+        raise ValueError(f"timm cannot build {name} for {shape[1]}x{shape[2]} images: {error!r}") from error
 
 
 @contextmanager
@@ -104,9 +101,11 @@ def _fetching(name: str, repository: str | None) -> Iterator[None]:
         if repository:
             _reach(*repository.split("@"))
         yield
-    except Exception as error:  # those clients raise errors of several unrelated families
+    except (TypeError, AssertionError):
+        raise
+    except Exception as error:  # the download's clients raise errors of several unrelated families
         raise OSError(
-            f"The pretrained model {name} could not be had ({type(error).__name__}: {error}). Run once with access to "
+            f"The pretrained weights of {name} could not be had ({type(error).__name__}: {error}). Run once with access to "
             "huggingface.co, or copy its files to a folder and pass backbone='local-dir:FOLDER'. Or choose another "
             "backbone, or pass pretrained=False to start from random weights."
         ) from error

@@ -40,10 +40,10 @@ def _use_threads(threads: int) -> None:
     torch.set_num_threads(threads)
 
 
-def peak_megabytes(pid: int | None = None) -> float:
+def peak_megabytes() -> float:
     if sys.platform == "linux":  # getrusage would count the peak of the process that started this one
-        return int(Path(f"/proc/{pid or 'self'}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-    return resource.getrusage(resource.RUSAGE_CHILDREN if pid else resource.RUSAGE_SELF).ru_maxrss / 1e6
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def verdict(met: bool) -> str:

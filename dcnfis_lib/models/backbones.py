@@ -105,9 +105,9 @@ def _fetching(name: str, repository: str | None) -> Iterator[None]:
         raise
     except Exception as error:  # the download's clients raise errors of several unrelated families
         raise OSError(
-            f"The pretrained weights of {name} could not be had ({type(error).__name__}: {error}). Run once with access to "
-            "huggingface.co, or copy its files to a folder and pass backbone='local-dir:FOLDER'. Or choose another "
-            "backbone, or pass pretrained=False to start from random weights."
+            f"The pretrained weights of {name} could not be had ({type(error).__name__}: {error}). Run once with "
+            "access to huggingface.co, or copy the model's files to a folder and pass backbone='local-dir:FOLDER'. Or "
+            "choose another backbone, or pass pretrained=False to start from random weights."
         ) from error
     finally:
         socket.setdefaulttimeout(before)

@@ -58,6 +58,7 @@ def test_missing_data_or_weights_stop_before_any_training(tree, runs, monkeypatc
         raise ConnectionError("no network")
 
     monkeypatch.setattr(timm, "create_model", offline)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", offline)
     with pytest.raises(OSError, match="pretrained weights of xception could not be had"):
         replace(experiment, source=str(tree({"red": 3, "blue": 3}))).train()
     assert not list(runs.glob("xception*"))
@@ -82,7 +83,7 @@ def test_a_thousand_rules_are_explained_from_features_on_disk(tmp_path, monkeypa
     model = dc.fit(data, epochs=1, lr=1e-6, size=32, device="cpu")
     own = model.features(data.train)
     model.head.mu.data, model.head.weight.data = own, 0 * own  # each rule sits on its class's one image
-    model.save(tmp_path / "many.safetensors")
+    model.save(tmp_path / "many.safetensors", thumbnails=True)
     loaded = dc.load(tmp_path / "many.safetensors")
     assert loaded.rules().medoid.tolist() == list(range(1000))
     explanation = loaded.explain(pixels[777])

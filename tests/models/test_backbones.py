@@ -49,6 +49,7 @@ def test_missing_weights_stop_with_what_to_do(monkeypatch):
         raise ConnectionError("no network")
 
     monkeypatch.setattr(timm, "create_model", offline)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", offline)
     with pytest.raises(OSError, match="could not be had.*no network.*pretrained=False"):
         backbones.build("resnet18", (3, 32, 32), pretrained=True)
 

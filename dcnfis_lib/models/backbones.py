@@ -85,7 +85,7 @@ def build(
         options["img_size"] = shape[1] if shape[1] == shape[2] else shape[1:]
     source: AbstractContextManager = patch.object(timm.models._builder, "load_pretrained")
     if pretrained and weights:
-        source = _fetching(name, None if name.startswith("local-dir:") else described(name).config["hf_hub_id"])
+        source = _fetching(name, None if name.startswith("local-dir:") else described(name).config.get("hf_hub_id"))
     try:
         with source:
             return timm.create_model(ALIASES.get(name, name), **options)

@@ -60,13 +60,16 @@ def _maps() -> Rows:
         closest, verdict = leads["mean"].idxmin(), every(leads.apply(exceeds, axis=1))
         ours = f"{written(leads.loc[closest])} on {closest}"
         note = "Guided backpropagation is given the best of its forms. The paper does not name its rivals."
-        results.append(Result(ours, f"{profile}, {rows.n.max()} images", verdict, note))
+        results.append(Result(ours, f"{profile}, ResNet29, {rows.n.max()} images", verdict, note))
+    claim = "Guided backpropagation has the best RISE score"
+    yield from claimed(MAPS._replace(gist=f"{MAPS.gist} on ResNet29"), "Section III-C", claim, "no figure", results)
+    results = []
     for _, rows in measured("causes"):
         for data, one in rows[rows.recipe.str.startswith("paper")].groupby("data"):
             leads, basis = one["guided's lead"], f"paper, LeNet on {data}, {_seeds(one)}"
-            verdict = YES if (leads > 0).all() else NO if (leads <= 0).all() else OPEN
+            verdict = holds(leads.iloc[0] > 0) if len(leads) > 1 and (leads > 0).nunique() == 1 else OPEN
             results.append(Result(", ".join(map("{:+.2f}".format, leads)), basis, verdict, "On Grad-CAM or occlusion."))
-    yield from claimed(MAPS, "Section III-C", "Guided backpropagation has the best RISE score", "no figure", results)
+    yield from claimed(MAPS._replace(gist=f"{MAPS.gist} on LeNet"), "Section III-C", claim, "no figure", results)
 
     subject, claim = MAPS._replace(gist="classes have maps of their own"), "A map tells its image's class (chance: 0.1)"
     yield from claimed(subject, "Section VI-A", claim, "by eye", _above("likeness", "saliency", 0.1))

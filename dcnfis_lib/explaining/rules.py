@@ -78,7 +78,7 @@ def if_then(head: RuleHead, rule: int, name: str, clauses: int) -> str:
     """One rule in words. A clause gives the centre of its Gaussian and its width, 1 / sqrt(beta)."""
     mu, beta, order = head.mu[rule].tolist(), head.beta[rule].tolist(), telling_features(head, rule)
     parts = [
-        f"f{j} is near {mu[j]:.2f} (± {beta[j] ** -0.5:.2f})" if beta[j] else f"f{j} is anything"
+        f"f{j} is near {mu[j]:z.2f} (± {beta[j] ** -0.5:.2f})" if beta[j] else f"f{j} is anything"
         for j in order[:clauses]
     ]
     if len(order) > clauses:

@@ -27,7 +27,7 @@ def explanation(explained: "Explanation") -> Picture:
 def _clauses(figure: SubFigure, decision: "Decision", label: str, rival: str) -> None:
     shown = decision.clauses.loc[list(decision.examples)]
     bars = {
-        f"feature {j} is {value:.2f}\n{label}: near {centre:.2f}\n{rival}: near {rival_centre:.2f}": contribution
+        f"feature {j} is {value:z.2f}\n{label}: near {centre:z.2f}\n{rival}: near {rival_centre:z.2f}": contribution
         for j, value, centre, rival_centre, contribution in shown.itertuples()
     }
     rest = decision.clauses.contribution.drop(shown.index)

@@ -24,25 +24,28 @@ def claims() -> pd.DataFrame:
 
 
 def summary(table: pd.DataFrame) -> list[str]:
-    """Lines of Markdown to quote. "2 of 3" counts a subject's rows, where their verdicts differ."""
+    """Lines of Markdown to quote, in which each subject stands once. One failure outweighs any number of successes."""
     main, table = table[table.gist == accuracy.MAIN.gist].iloc[0], table[table.gist != accuracy.MAIN.gist]
     papers, ours = (table[table.whose == whose] for whose in ("the paper's", "ours"))
-    run, frnn = papers[papers.verdict != NOT_RUN], papers.topic == maxmin.TABLE.topic
+    run = papers[papers.verdict != NOT_RUN]
+    failed, held = (run.gist.isin(run.gist[run.verdict == verdict]) for verdict in (NO, YES))
+    unsure, frnn = run.gist.isin(run.gist[run.verdict == OPEN]), run.topic == maxmin.TABLE.topic
 
-    def gists(rows: pd.DataFrame, verdict: str) -> str:
+    def gists(rows: pd.DataFrame, verdict: str, count: str = "") -> str:
         counts = (rows.verdict == verdict).groupby(rows.gist, sort=False).agg(["sum", "size"])
-        named = [gist + f" ({k} of {n})" * (k < n) for gist, k, n in counts.itertuples() if k]
+        named = [f"{gist} ({count} {k} of {n} tests)" if k < n else gist for gist, k, n in counts.itertuples() if k]
         return "; ".join(named) or "nothing"
 
     return [
         f"**The main claim, that the fuzzy head is as accurate as the dense one: {main.verdict}.** "
-        + f"Fuzzy less dense is {main.ours} points, over {main.basis}." * (main.verdict != NOT_RUN),
-        f"**Also holds for DCNFIS:** {gists(run[~frnn[run.index]], YES)}.",
-        f"**Holds for FRNN:** {gists(run[frnn[run.index]], YES)}.",
-        f"**Does not hold:** {gists(run, NO)}.",
-        f"**Inconclusive:** {gists(run, OPEN)}.",
-        f"**Not run:** {gists(papers, NOT_RUN)}.",
-        f"**Checks of our own that fail**, though no paper claims them: {gists(ours, NO)}.",
+        + f"Fuzzy less dense is {main.ours} points, over {main.basis}. {main.note}" * (main.verdict != NOT_RUN),
+        f"**Also holds for DCNFIS:** {gists(run[~(failed | unsure | frnn)], YES)}.",
+        f"**Holds for FRNN:** {gists(run[~(failed | unsure) & frnn], YES)}.",
+        f"**Does not hold:** {gists(run, NO, 'fails')}.",
+        f"**Holds in part, and is otherwise inconclusive:** {gists(run[unsure & ~failed], YES, 'passes')}.",
+        f"**Inconclusive:** {gists(run[~(failed | held)], OPEN)}.",
+        f"**Not run:** {gists(papers, NOT_RUN, 'lacks')}.",
+        f"**Our own checks reject these statements**, which are not the papers': {gists(ours, NO, 'fails')}.",
         f"{(papers.verdict == DRAWN).sum()} illustrations make no claim; they are only redrawn, and are counted apart.",
     ]
 

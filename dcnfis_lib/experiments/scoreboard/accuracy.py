@@ -12,7 +12,7 @@ from .evidence import measured
 from .verdicts import OPEN, YES, Result, Subject, claimed, exceeds, holds, pairs, reaches, sampling_error, written
 
 MAIN = Subject("Fuzzy against dense heads", "02_benchmarks", "the fuzzy head is as accurate")
-TABLE_II = Subject("Other fuzzy methods", "03_fuzzy_methods", "Table II's accuracies")
+TABLE_II = Subject("Other fuzzy methods", "03_fuzzy_methods", "Table II's accuracies are reached")
 TABLE_III = Subject("ImageNet", "04_imagenet", "Table III, on ImageNet")
 PROFILES = f"{table_i.SHORT}|paper"  # the protocols that count
 MISPRINTS = {0.462: 0.0462, 0.381: 0.0381}  # among Table I's deviations
@@ -34,9 +34,11 @@ def _main(runs: pd.DataFrame) -> list[dict[str, str]]:
         gaps = table_i.verdicts(runs, margin).dropna(subset="difference").sort_values("pairs", kind="stable")
         found = interval(gaps.difference.groupby(["data", "backbone"]).last(), 1 - 2 * ALPHA)
         basis = f"{found.n:.0f} of Table I's {len(paper)} experiments"
-        results = [Result(written(found), basis, exceeds(found, -margin), f"The margin is {margin:.2f}.")] * bool(
-            found.n
-        )
+        note = f"The margin is {margin:.2f}."
+        ran = gaps.groupby(["data", "backbone"]).size().index
+        if losses := sum(paper.significant & ~paper.index.isin(ran)):
+            note += f" The paper itself finds a significant loss in {losses} of the deep networks that we have not run."
+        results = [Result(written(found), basis, exceeds(found, -margin), note)] * bool(found.n)
     theirs = f"{(paper.fuzzy - paper.dense).mean():+.2f}"
     return claimed(MAIN, "Table I", "The fuzzy head does not reduce accuracy", theirs, results)
 
@@ -49,7 +51,9 @@ def _table_i(runs: pd.DataFrame) -> Iterator[dict[str, str]]:
             for protocol, rows in cell.groupby("protocol")
         ]
         deep = backbone not in ("lenet", "resnet20", "resnet29")
-        subject = MAIN._replace(gist="Table I's ResNet164 and Wide ResNets" if deep else "Table I's accuracies")
+        subject = MAIN._replace(
+            gist="Table I's ResNet164 and Wide ResNets" if deep else "Table I's accuracies are reached"
+        )
         for head in published.HEADS:
             slack, results = 2 * MISPRINTS.get(paper[f"{head}_std"], paper[f"{head}_std"]), []
             for protocol, basis, rows in groups:
@@ -82,14 +86,13 @@ def _table_ii(records: list[Record]) -> Iterator[dict[str, str]]:
                 verdict, note = reaches(rows.accuracy, theirs, sampling_error(theirs, TEST_IMAGES)), ""
                 if verdict != YES and base == "lenet":
                     dense = published.table_i().dense[data]
-                    verdict, note = (
-                        OPEN,
-                        (
-                            f"Ours clusters LeNet's features. The paper names no backbone here; its own LeNet scores "
-                            f"{dense['lenet']:.0f} and its deep networks {dense.drop('lenet').min():.0f} or more, "
-                            "so the two are not comparable."
-                        ),
+                    verdict = OPEN
+                    note = (
+                        "Ours clusters LeNet's features, with untuned settings. The paper names no backbone here; its "
+                        f"LeNet scores {dense['lenet']:.0f}, and its deep ones {dense.drop('lenet').min():.0f} or more."
                     )
+                elif rows.accuracy.mean() > theirs + 5:
+                    note = "Far above the paper's figure, which states no settings. That makes DCNFIS's lead smaller."
                 elif verdict != YES:
                     note = "The paper gives no settings for the clustering, and ours are untuned."
                 results.append(Result(spread(rows.accuracy), f"short, {base}", verdict, note))

@@ -40,8 +40,13 @@ def _medoids() -> Rows:
             verdict, note = OPEN, "The paper names no backbone for Figure 3, and its case study uses a ResNet."
         results.append(Result(", ".join(f"{count:.0f}" for count in counts) + " of 10", basis, verdict, note))
         agreeing.append(Result(f"{rows.agreement.mean():.0%}", basis, holds(rows.agreement.mean() >= 0.95)))
-    yield from claimed(MEDOIDS, "Figures 3, 4", "Each rule's medoid is an image of its class", "10 of 10", results)
-    subject = MEDOIDS.ours("the rule with the largest ω is the prediction")._replace(notebook="09_faithful_rules")
+    for backbone in "ResNet29", "LeNet":
+        subject, own = (
+            MEDOIDS._replace(gist=f"{MEDOIDS.gist} in {backbone}"),
+            [r for r in results if backbone in r.basis],
+        )
+        yield from claimed(subject, "Figures 3, 4", "Each rule's medoid is an image of its class", "10 of 10", own)
+    subject = MEDOIDS.ours("the largest ω is the prediction for 95% of images")._replace(notebook="09_faithful_rules")
     yield from claimed(subject, "Algorithm 2", "The largest ω is the prediction's, for 19 images in 20", "", agreeing)
 
 
@@ -53,16 +58,28 @@ def _above(topic: str, compared: str, bar: float) -> list[Result]:
     return [Result(written(one), f"{profile}, {one.n:.0f} images", exceeds(one, bar)) for profile, one in found]
 
 
+def _beside_pixels(topic: str, chance: float, enough: float) -> list[Result]:
+    results = []
+    for profile, rows in measured(topic):
+        maps, pixels = (rows.set_index("compared").loc[name] for name in ("saliency", "pixels"))
+        verdict = YES if maps.low > enough else NO if maps.high <= chance else OPEN
+        ours, note = f"{maps['mean']:.0%} ({maps.low:.0%} to {maps.high:.0%})", f"Raw pixels give {pixels['mean']:.0%}."
+        results.append(Result(ours, f"{profile}, {maps.n:.0f} images", verdict, note))
+    return results
+
+
 def _maps() -> Rows:
     results = []
     for profile, rows in measured("rise"):
         leads = rows[rows.measure == "guided's lead"].set_index("method")
         closest, verdict = leads["mean"].idxmin(), every(leads.apply(exceeds, axis=1))
         ours = f"{written(leads.loc[closest])} on {closest}"
-        note = "Guided backpropagation is given the best of its forms. The paper does not name its rivals."
+        note = (
+            "Guided backpropagation is given the best of its forms. The paper names neither its rivals nor the model."
+        )
         results.append(Result(ours, f"{profile}, ResNet29, {rows.n.max()} images", verdict, note))
     claim = "Guided backpropagation has the best RISE score"
-    yield from claimed(MAPS._replace(gist=f"{MAPS.gist} on ResNet29"), "Section III-C", claim, "no figure", results)
+    yield from claimed(MAPS._replace(gist=f"{MAPS.gist} on our ResNet29"), "Section III-C", claim, "no figure", results)
     results = []
     for _, rows in measured("causes"):
         for data, one in rows[rows.recipe.str.startswith("paper")].groupby("data"):
@@ -72,13 +89,20 @@ def _maps() -> Rows:
     yield from claimed(MAPS._replace(gist=f"{MAPS.gist} on LeNet"), "Section III-C", claim, "no figure", results)
 
     subject, claim = MAPS._replace(gist="classes have maps of their own"), "A map tells its image's class (chance: 0.1)"
-    yield from claimed(subject, "Section VI-A", claim, "by eye", _above("likeness", "saliency", 0.1))
+    results = _beside_pixels("likeness", 0.1, 0.1)
+    yield from claimed(subject, "Section VI-A", claim, '"class discriminativeness" in Figure 4', results)
     yield from _line()
-    subject = MAPS._replace(gist="maps resemble the predicted class's medoid")
+    subject = MAPS._replace(gist="a mistake's map resembles the predicted class's medoid")
     claim = "A mistake's map is nearer the predicted class's medoid than the true class's (chance: 0.5)"
-    yield from claimed(subject, "Figure 6", claim, "by eye", _above("resemblance", "saliency", 0.5))
-    claim = "A correct image's map is more like its own class's medoid than like the others (correlation)"
-    yield from claimed(subject, "Figure 7", claim, "by eye", _above("similarity", "own less others", 0))
+    yield from claimed(subject, "Figure 6", claim, "each of 18 selected", _beside_pixels("resemblance", 0.5, 0.9))
+    subject = MAPS._replace(gist="a correct image's map is very similar to its medoid's")
+    apart = _above("similarity", "own less others", 0)
+    results = [
+        own._replace(verdict=own.verdict if own.verdict == YES else NO if gap.verdict == NO else OPEN)
+        for own, gap in zip(_above("similarity", "own", 0.5), apart, strict=True)
+    ]
+    claim = "A correct image's map correlates with its medoid's (above 0.5)"
+    yield from claimed(subject, "Figure 7", claim, '"very similar"', results)
 
     subject, claim = (
         MAPS.ours("maps say more than pixels"),
@@ -112,6 +136,8 @@ def _line() -> Rows:
             )
             asked = one.loc["Dress less Dress as T-shirt"]
             control.append(Result(written(asked), f"{profile}, {asked.n:.0f} images", exceeds(asked), note))
+    if len({one.verdict for one in results}) > 1:  # the second reading of yellow was added after seeing the first
+        results = [one._replace(verdict=OPEN, note=f"{one.note} The readings of yellow disagree.") for one in results]
     subject = MAPS._replace(gist="Figure 5's line tells Dress from T-shirt")
     yield from claimed(subject, "Figure 5", "Dress has a longer yellow line than T-shirt (pixels)", "by eye", results)
     claim = "A dress's line is longer in its map for Dress than in its map for T-shirt"

@@ -41,7 +41,7 @@ def test_a_users_runs_change_the_verdicts(runs):
     assert verdicts("does not reduce accuracy") == [OPEN]
     summary = scoreboard.summary(scoreboard.claims())
     assert "inconclusive" in summary[0] and "7 of Table I's 10" in summary[0]
-    assert summary[3].startswith("**Does not hold") and "Wide ResNets (fails 2 of 12 tests)" in summary[3]
+    assert summary[3].startswith("**Does not hold") and "Wide ResNets (fails 2 of 3 tests)" in summary[3]
 
 
 def test_pictures_and_our_own_checks_are_not_counted_for_or_against_a_paper():

@@ -19,7 +19,9 @@ dependencies:
   - safetensors
   - filelock
   - matplotlib-base
-  - tqdm
+  - seaborn-base>=0.13
+  - pydantic>=2.5
+  - tqdm>=4.66
   - jupyterlab
   - ipywidgets
   - papermill

@@ -10,11 +10,11 @@ import torch
 from PIL import Image, ImageDraw
 
 import dcnfis_lib as dc
+from dcnfis_lib import backbones, saliency
 from dcnfis_lib.data.arrays import from_arrays
 from dcnfis_lib.data.dataset import Split
-from dcnfis_lib.explaining import faithfulness, methods
-from dcnfis_lib.explaining.methods import GRAD_CAM, GUIDED, INTEGRATED, OCCLUSION
-from dcnfis_lib.models import backbones
+from dcnfis_lib.experiments.notebook import definitions
+from dcnfis_lib.saliency import GRAD_CAM, GUIDED, INTEGRATED, OCCLUSION
 
 BACKBONES = (
     "lenet",
@@ -33,7 +33,7 @@ def planted(split: Split, count: int, side: int, places: int) -> tuple[np.ndarra
         plain = split.image(row).convert("RGB").resize((side, side), Image.Resampling.BICUBIC)
         corner = random.choice(np.linspace(side // 10, side - side // 10 - mark, places).astype(int), 2)
         box, marked = np.concatenate([corner, corner + mark - 1]), plain.copy()
-        for ring in range(4 if side > methods.SMALL else 1):
+        for ring in range(4 if side > saliency.SMALL else 1):
             inset = np.array([1, 1, -1, -1]) * ring * mark // 8
             ImageDraw.Draw(marked).ellipse((box + inset).tolist(), ["blue", "yellow"][ring % 2])
         pixels += [np.asarray(plain), np.asarray(marked)]
@@ -42,6 +42,7 @@ def planted(split: Split, count: int, side: int, places: int) -> tuple[np.ndarra
 
 
 def measure(backbone: str, photographs: dc.Data) -> None:
+    faithfulness = definitions("05_medoids_and_saliency")
     small = backbone in backbones.SMALL
     source, side, count = (dc.load_data("cifar10"), 32, 600) if small else (photographs, 224, 100)
     places = 2 if backbone == "maxmin" else 20  # its one linear layer must learn each place apart
@@ -56,17 +57,17 @@ def measure(backbone: str, photographs: dc.Data) -> None:
     decided = (predicted[0::2] == 0) & (predicted[1::2] == 1)
     images, boxes, ones = images[1::2][decided], test[2][decided], torch.ones(decided.sum(), dtype=torch.long)
     print(f"{backbone}: the mark decides {decided.sum()} of {len(decided)} held-out pairs")
-    contrasts, shuffled = methods.gap(ones, 1 - ones, 2), faithfulness.randomised(network)
-    default = methods.saliency(network, images[:1], contrasts[:1])[1]
+    contrasts, shuffled = saliency.gap(ones, 1 - ones, 2), faithfulness.randomised(network)
+    default = saliency.saliency(network, images[:1], contrasts[:1])[1]
     for method in [GUIDED, GRAD_CAM, *[INTEGRATED] * small, *[OCCLUSION] * (default == OCCLUSION)]:
         try:
-            maps = methods.saliency(network, images, contrasts, method)[0]
+            maps = saliency.saliency(network, images, contrasts, method)[0]
         except dc.CannotGuide:
             continue
         peaks = np.stack(np.divmod(maps.sum(dim=1).flatten(1).argmax(dim=1).cpu().numpy(), side)[::-1], axis=1)
         hits = ((peaks >= boxes[:, :2]) & (peaks <= boxes[:, 2:])).all(axis=1).sum()
         rival, random = (
-            faithfulness.correlation(maps[:10], methods.saliency(one, images[:10], sign * contrasts[:10], method)[0])
+            faithfulness.correlation(maps[:10], saliency.saliency(one, images[:10], sign * contrasts[:10], method)[0])
             for one, sign in [(network, -1), (shuffled, 1)]
         )
         print(

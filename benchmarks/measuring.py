@@ -12,6 +12,10 @@ from typing import Any, TypeVar
 
 import torch
 
+from dcnfis_lib import Settings
+from dcnfis_lib.network import Network
+from dcnfis_lib.training import hardware, loop
+
 T = TypeVar("T")
 
 
@@ -27,6 +31,13 @@ def medians(works: list[Callable[[], object]], rounds: int) -> list[float]:
     """Median seconds of each, after a warm-up. They take turns, so that drift in the machine's speed cancels."""
     times = [[seconds(work) for work in works] for _ in range(rounds + 1)][1:]
     return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def epoch_of(network: Network, settings: Settings, split: loop.Rows, device: torch.device) -> Callable[[], object]:
+    """A function that trains for one epoch with the library's loop."""
+    fabric = hardware.alone(device, settings.precision_on(device))
+    model, steppers = loop.prepare(network, settings, fabric)
+    return lambda: loop.train_epoch(model, steppers, settings, fabric, split, 0)
 
 
 def alone(function: Callable[..., T], *arguments: Any) -> T:

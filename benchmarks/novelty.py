@@ -4,14 +4,27 @@ import argparse
 
 import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 import dcnfis_lib as dc
 from dcnfis_lib import files
-from dcnfis_lib.data.batches import detail
 from dcnfis_lib.data.dataset import Split
-from dcnfis_lib.explaining import geometry
 from dcnfis_lib.model import Inputs
+from dcnfis_lib.novelty import detail
+
+
+def mahalanobis(train: Tensor, labels: Tensor, x: Tensor) -> Tensor:
+    """The squared distance from each of `x` to the nearest class mean, under a shared covariance (Lee et al., 2018)."""
+    train, labels, x = train.cpu().double(), labels.cpu(), x.cpu().double()
+    means = torch.stack([train[labels == label].mean(dim=0) for label in range(int(labels.max()) + 1)])
+    precision = torch.linalg.pinv((train - means[labels]).T.cov(), hermitian=True, rtol=1e-9)
+    return torch.stack([((x - mean) @ precision * (x - mean)).sum(dim=1) for mean in means]).amin(dim=0)
+
+
+def auroc(high: Tensor, low: Tensor) -> float:
+    """The chance that one of the scores `high` is above one of `low`."""
+    return float(roc_auc_score(np.repeat([1, 0], [len(high), len(low)]), torch.cat([high, low]).cpu()))
 
 
 def some(split: Split, count: int) -> Split:
@@ -29,7 +42,7 @@ def measure(model: dc.Model, train: Split, familiar: Split, others: dict[str, In
         return {
             "novelty": novelty(x, detail(pixels)),
             "softmax": softmax,
-            "Mahalanobis": geometry.mahalanobis(known, labels, x),
+            "Mahalanobis": mahalanobis(known, labels, x),
         }
 
     def flagged(found: dict[str, Tensor]) -> str:
@@ -40,7 +53,7 @@ def measure(model: dc.Model, train: Split, familiar: Split, others: dict[str, In
     print(f"{model}\n  its own test images:{flagged(own := scores(familiar))}")
     for name, images in others.items():
         found = scores(images)
-        aurocs = ", ".join(f"{score} {geometry.auroc(found[score], own[score]):.3f}" for score in own)
+        aurocs = ", ".join(f"{score} {auroc(found[score], own[score]):.3f}" for score in own)
         print(f"  {name}:{flagged(found)} AUROC {aurocs}", flush=True)
 
 

@@ -1,27 +1,28 @@
-"""What ImageNet asks of the library: a very large tree, and a frozen base whose features are computed once."""
+"""What ImageNet asks of the library: a very large tree, and a frozen backbone whose features are computed once."""
 
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 import dcnfis_lib as dc
 from dcnfis_lib.data.arrays import from_arrays
-from dcnfis_lib.data.batches import Images
-from dcnfis_lib.data.imagenet import SIZES
-from dcnfis_lib.experiments import imagenet
+from dcnfis_lib.data.batches import Features, Images
+from dcnfis_lib.data.dataset import Split
+from dcnfis_lib.data.folders import IMAGENET_SIZES as SIZES
+from dcnfis_lib.data.images import Format
+from dcnfis_lib.experiments.notebook import definitions
+from dcnfis_lib.network import Extractor
 from dcnfis_lib.training import hardware
-from dcnfis_lib.training.features import Features
-from dcnfis_lib.training.loop import Feed, Learner, Trainer
 
-from .measuring import alone, peak_megabytes, seconds, verdict
+from .measuring import alone, epoch_of, peak_megabytes, seconds, verdict
 
 COUNTS = 4_000, 40_000
 
@@ -57,8 +58,9 @@ def _start(root: str) -> tuple[float, float]:
     import timm  # noqa: F401  (a fixed cost, kept out of the timing)
 
     warnings.simplefilter("ignore")  # every image is a duplicate
+    settings = dc.Settings(backbone="xception", crop=True)
     start, data = time.perf_counter(), dc.load_data(root)
-    source = Images(data.train, imagenet.settings("paper", imagenet.END_TO_END).format(data), torch.device("cpu"))
+    source = Images(data.train, settings.format(data), torch.device("cpu"))
     batches = source.batches(torch.from_numpy(data.train.order).split(64))
     next(batches)
     elapsed = time.perf_counter() - start
@@ -71,17 +73,16 @@ def cache(device: torch.device) -> Iterator[str]:
     """Xception and both heads at their true sizes. The images are 128x128, which flatters recomputing."""
     pair = np.random.default_rng(0).integers(0, 256, (1000, 32, 32, 3), dtype=np.uint8), np.arange(1000)
     data = from_arrays("noise", pair, pair)
-    settings = imagenet.settings("paper", imagenet.FINE_TUNING, pretrained=False, size=128)
+    settings = replace(definitions("04_imagenet").recipe("paper", "fine-tuning"), pretrained=False, size=128)
     split, format = data.train.take(slice(128)), settings.format(data)
     networks = [replace(settings, head=head).network(data) for head in ("dense", "fuzzy")]
 
     def both_heads(cached: bool) -> None:
-        for network in networks:  # one seed, hence one base
-            source = Features(network.features, split, format, device) if cached else Images(split, format, device)
-            base = nn.Identity() if cached else _Frozen(network.features.to(device))
-            trainer = Trainer(Learner(base, network.head), settings, hardware.alone(device, "fp32"))
-            for epoch in range(10):
-                trainer.train_epoch(Feed(source, torch.arange(len(split))), epoch)
+        for network in networks:  # one seed, hence one backbone
+            source = (Features if cached else _Recomputed)(network.features, split, format, device)
+            epoch = epoch_of(network, settings, (source, torch.arange(len(split))), device)
+            for _ in range(10):
+                epoch()
 
     hardware.alone(device, "fp32")  # imports Fabric outside the timings
     slow, quick = seconds(lambda: both_heads(cached=False)), seconds(lambda: both_heads(cached=True))
@@ -89,11 +90,12 @@ def cache(device: torch.device) -> Iterator[str]:
     yield f"ten epochs of both heads: {times}: {slow / quick:.1f} times (target 10: {verdict(slow >= 10 * quick)})"
 
 
-class _Frozen(nn.Module):
-    def __init__(self, base: nn.Module) -> None:
-        super().__init__()
-        self.base = base
+class _Recomputed(Images):
+    def __init__(self, extractor: Extractor, split: Split, format: Format, device: torch.device) -> None:
+        super().__init__(split, format, device)
+        self.extractor = extractor.to(device).eval()
 
     @torch.no_grad()
-    def forward(self, images: Tensor) -> Tensor:
-        return self.base.eval()(images)
+    def batches(self, plan: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        for images, labels in super().batches(plan):
+            yield self.extractor(images), labels

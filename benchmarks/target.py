@@ -6,10 +6,11 @@ import torch
 
 import dcnfis_lib as dc
 from dcnfis_lib.experiments.case_study import AUTHORS, OURS, guided
-from dcnfis_lib.explaining.faithfulness import deletion_insertion
+from dcnfis_lib.experiments.notebook import definitions
 
 
 def run(device: torch.device) -> Iterator[str]:
+    deletion_insertion = definitions("05_medoids_and_saliency").deletion_insertion
     data = dc.load_data().validation()
     for seed in range(3):
         model = dc.fit(data, seed=seed, device=str(device), verbose=False)

@@ -10,19 +10,18 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from dcnfis_lib import Settings, load_data
+from dcnfis_lib.backbones import Conv, GlobalAverage
 from dcnfis_lib.data.batches import Images
 from dcnfis_lib.data.dataset import Split
-from dcnfis_lib.models.convnets import Conv, GlobalAverage
-from dcnfis_lib.training import hardware
-from dcnfis_lib.training.loop import Feed, Learner, Trainer
+from dcnfis_lib.network import Head
 
-from .measuring import alone, medians, verdict
+from .measuring import alone, epoch_of, medians, verdict
 
 BATCH = 128
 
 
 def step(device: torch.device) -> Iterator[str]:
-    dense, fuzzy = medians([_ours("resnet29", head, BATCH, device) for head in ("dense", "fuzzy")], rounds=30)
+    dense, fuzzy = medians([_ours("resnet29", "dense", BATCH, device), _ours("resnet29", "fuzzy", BATCH, device)], 30)
     change = fuzzy / dense - 1
     times = f"dense {dense * 1e3:.0f} ms, fuzzy {fuzzy * 1e3:.0f} ms"
     yield f"ResNet29 {times}: {change:+.1%} (target 3%: {verdict(change <= 0.03)})"
@@ -40,21 +39,19 @@ def _rate(loop: Callable[..., Callable[[], object]], backbone: str, images: int,
     return images / medians([loop(backbone, "fuzzy", images, device)], rounds=3)[0]
 
 
-def _ours(backbone: str, head: str, images: int, device: torch.device) -> Callable[[], object]:
+def _ours(backbone: str, head: Head, images: int, device: torch.device) -> Callable[[], object]:
     """An epoch of the library's loop, with Adam, flips and shifts of two pixels."""
     data = load_data()
     settings = Settings(backbone=backbone, head=head, batch_size=BATCH, optimiser="adam", flip=True, shift=0.07)
-    network, fabric = settings.network(data), hardware.launch(device, settings.precision_on(device))
-    trainer = Trainer(Learner(network.features, network.head), settings, fabric)
-    feed = Feed(Images(data.train, settings.format(data), device), torch.arange(images))
-    return lambda: trainer.train_epoch(feed, 0)
+    split = Images(data.train, settings.format(data), device), torch.arange(images)
+    return epoch_of(settings.network(data), settings, split, device)
 
 
-def _plain(backbone: str, head: str, images: int, device: torch.device) -> Callable[[], object]:
+def _plain(backbone: str, head: Head, images: int, device: torch.device) -> Callable[[], object]:
     """The same work as a tutorial would write it: stock layers, float32, a DataLoader, per-image transforms."""
     data = load_data()
     ours = Settings(backbone=backbone, head=head).network(data)
-    network = nn.Sequential(_stock(ours.features.base), ours.head).to(device)
+    network = nn.Sequential(_stock(ours.features.backbone), ours.head).to(device)
     loader = DataLoader(_Transformed(data.train.take(slice(images))), BATCH, shuffle=True)
     optimiser = torch.optim.Adam(network.parameters())
 

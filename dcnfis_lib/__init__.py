@@ -1,14 +1,12 @@
 """Image classifiers with a fuzzy rule base: a companion to the DCNFIS and FRNN papers."""
 
+from .data import load_data
 from .data.dataset import Data
-from .data.sources import load_data
-from .explaining.medoids import medoids
-from .explaining.saliency import CannotGuide, guided_backprop
-from .fitting import fit, train
-from .model import Model, load
-from .models.anchored import AnchoredHead
-from .models.heads import FuzzyHead
-from .models.maxmin import MaxMinConv2d
+from .heads import AnchoredHead, FuzzyHead
+from .maxmin import MaxMinConv2d
+from .medoids import medoids
+from .model import Model, fit, load, train
+from .saliency import CannotGuide, guided_backprop
 from .training.settings import Settings
 
 __all__ = [

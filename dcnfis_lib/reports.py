@@ -11,9 +11,9 @@ import torch
 from pandas.api.types import is_numeric_dtype
 
 from . import files
+from .data.batches import Features
 from .data.dataset import Data
 from .model import Model
-from .training.features import Features
 
 NEIGHBOURS, AGREEMENT = 10, 0.8
 PER_CLASS, MOST_KNOWN = 500, 50_000  # training images that neighbours are sought among, of a class and in all
@@ -24,6 +24,11 @@ def doubtful_labels(model: Model, data: Data) -> pd.DataFrame:
     """Images whose nearest training images mostly carry one other label, the most unanimous first.
 
     An image is never its own neighbour, and has no more of them than its class has other training images.
+
+    >>> import dcnfis_lib as dc
+    >>> model = dc.fit(data := dc.load_data(), epochs=1, verbose=False)
+    >>> list(doubtful_labels(model, data))
+    ['split', 'row', 'image', 'label', 'neighbours say', 'share']
     """
     from sklearn.neighbors import NearestNeighbors
 
@@ -51,7 +56,12 @@ def doubtful_labels(model: Model, data: Data) -> pd.DataFrame:
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """For a spreadsheet: text that it would run as a formula gets a leading apostrophe. A named index is kept."""
+    """Write a table for a spreadsheet. Text that would run as a formula gets an apostrophe, and a named index is kept.
+
+    >>> write_csv(pd.DataFrame({"label": ["=1+1"]}), "labels.csv")
+    >>> Path("labels.csv").read_text("utf-8-sig").split()
+    ['label', "'=1+1"]
+    """
     flat = table.reset_index(allow_duplicates=True, drop=not any(table.index.names))
     safe = flat.apply(lambda one: one if is_numeric_dtype(one) else one.astype(object).map(_as_text))
     with files.atomically(Path(path).expanduser()) as scratch:

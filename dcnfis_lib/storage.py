@@ -1,22 +1,24 @@
 """The model file: safetensors, with JSON in its metadata and no pickle. docs/api.md describes the format."""
 
+import copy
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import safetensors
 import safetensors.torch
 import torch
 
 from . import files
+from .backbones import OWN, is_own, is_stored
 from .data.images import Format
-from .explaining.novelty import Distance, Novelty
-from .gallery import Gallery
-from .models.backbones import is_stored
-from .models.network import Network
-from .seen import Seen
+from .evaluation import Seen
+from .network import Network
+from .novelty import Distance, Novelty
+from .rules import Gallery
 from .training.records import Record, parse
 
 FORMAT = 3
@@ -42,6 +44,8 @@ def write(path: Path, contents: Contents) -> None:
     tensors = {f"network.{name}": tensor for name, tensor in network.tensors().items()}
     about = {"format": FORMAT, "classes": classes, "input": asdict(format), "record": record.as_json(), "rules": None}
     about["arguments"] = arguments
+    if network.code:
+        tensors["probe"] = _probe(network)
     if seen is not None:
         tensors |= {f"seen.{name}": torch.tensor(part) for name, part in seen._asdict().items() if part is not None}
     if novelty is not None:
@@ -58,7 +62,8 @@ def write(path: Path, contents: Contents) -> None:
         scratch.write_bytes(safetensors.torch.save(tensors, {KEY: json.dumps(about)}))
 
 
-def read(path: Path) -> Contents:
+def read(path: Path, own: dict[str, Any]) -> Contents:
+    """`own` holds the user's backbone and head, where the model was trained with theirs."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file at {path.absolute()}.")
     try:
@@ -72,8 +77,7 @@ def read(path: Path) -> Contents:
         record, format, classes = Record.from_json(about["record"]), Format(**about["input"]), about["classes"]
         if is_stored(record.settings.backbone) or FETCHING & set(about.get("arguments") or ()):
             raise ValueError("it asks for other files to be read")
-        network = record.settings.build(format, len(classes), weights=False, arguments=about.get("arguments"))
-        network.load_state_dict(_section(tensors, "network."))
+        network = _network(record, format, len(classes), about.get("arguments"), own, tensors)
         gallery = None
         if about["rules"]:
             columns = {name: pd.Series(c["values"], dtype=c["dtype"]) for name, c in about["rules"].items()}
@@ -96,6 +100,33 @@ def read(path: Path) -> Contents:
     memory = {name: tensor.numpy() for name, tensor in _section(tensors, "seen.").items()}
     seen = Seen(memory["hashes"], memory.get("marks")) if memory else None
     return Contents(network.eval(), classes, format, record, gallery, novelty, seen, about.get("arguments"))
+
+
+def _network(
+    record: Record, format: Format, classes: int, arguments: dict | None, own: dict[str, Any], tensors: dict
+) -> Network:
+    """A file holds no code. So a user's own parts are passed in, and must give the logits that they gave on saving."""
+    needed = {part: name for part in ("backbone", "head") if is_own(name := getattr(record.settings, part))}
+    if set(needed) != set(own):
+        passed = "".join(f", {part}={name.removeprefix(OWN)}" for part, name in needed.items())
+        raise ValueError(f"a file holds no code, and this model is loaded by dc.load(path{passed})")
+    network = replace(record.settings, **own).build(format, classes, weights=False, arguments=arguments)
+    try:
+        network.load_state_dict(_section(tensors, "network."))
+        if own:
+            torch.testing.assert_close(_probe(network), tensors["probe"], rtol=1e-3, atol=1e-3)
+    except (RuntimeError, AssertionError) as error:
+        if own:
+            raise ValueError(f"it was trained with another {' or '.join(own)} than you passed. {error}") from error
+        raise
+    return network
+
+
+@torch.no_grad()
+def _probe(network: Network) -> torch.Tensor:
+    """The logits of one fixed image of noise, on the CPU."""
+    noise = np.random.RandomState(0).rand(1, *network.features.mean.shape)
+    return copy.deepcopy(network).cpu().eval()(torch.tensor(noise, dtype=torch.float32)).contiguous()
 
 
 def _flat(fields: dict, prefix: str = "") -> dict[str, torch.Tensor]:

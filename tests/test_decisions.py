@@ -11,7 +11,7 @@ import torch
 
 import dcnfis_lib as dc
 from dcnfis_lib import reports
-from dcnfis_lib.training.runs import Run
+from dcnfis_lib.training import Run
 
 
 @pytest.fixture(scope="module")
@@ -67,10 +67,10 @@ def test_too_few_images_give_no_flag_and_small_classes_are_spared(tree):
     assert np.bincount(data.train.labels[data.train.set_aside(5)]).tolist() == [0, 1, 4]
 
 
-def test_a_frozen_base_starts_its_centres_at_the_class_means(model, small):
+def test_a_frozen_backbone_starts_its_centres_at_the_class_means(model, small):
     settings = dc.Settings(head="anchored", frozen=True, epochs=1, lr=1e-9)
     few = replace(small, train=small.train.take(slice(300)))
-    (run := Run(few, settings, "cpu", base=model.network.features)).finish(verbose=False)
+    (run := Run(few, settings, "cpu", start=model.network.features)).finish(verbose=False)
     means = pd.DataFrame(model.features(few.train).numpy()).groupby(few.train.labels).mean()
     np.testing.assert_allclose(run.network().head.mu.detach(), means, atol=1e-4)
 

@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 
 import dcnfis_lib as dc
-from dcnfis_lib import fitting, gallery, plots, storage
+from dcnfis_lib import plots, rules, storage
 
 
 def test_evaluate_predict_and_the_record_agree(model, small):
@@ -116,7 +116,7 @@ def test_thumbnails_are_counted_and_can_be_left_out(model, small, tmp_path, caps
 
 
 def test_thumbnails_are_capped(model, small, monkeypatch):
-    monkeypatch.setattr(gallery, "MAX_BYTES", 2000)
+    monkeypatch.setattr(rules, "MAX_BYTES", 2000)
     capped = replace(model, _gallery=None)
     for kept in capped.gallery.thumbnails, capped.gallery.examples:
         assert 0 < sum(pixels.numel() for pixels in kept.values()) <= 2000
@@ -152,10 +152,10 @@ def test_bad_model_files_say_why(model, tmp_path):
     "options, message",
     [
         ({"epohcs": 1}, "Did you mean 'epochs'"),
-        ({"epochs": "3"}, "whole number"),
-        ({"epochs": 0}, "at least 1"),
-        ({"flip": "false"}, "True or False"),
-        ({"head": "fuzy"}, "dense, fuzzy"),
+        ({"epochs": "3"}, "epochs should be a valid integer, not '3'"),
+        ({"epochs": 0}, "greater than or equal to 1"),
+        ({"flip": "false"}, "valid boolean"),
+        ({"head": "fuzy"}, "'dense', 'fuzzy'"),
         ({"backbone": "resnet21"}, "Unknown backbone"),
         ({"backbone": "test_convnext", "size": 16, "pretrained": False}, "cannot take 16x16"),
         ({"device": "tpu"}, "not available"),
@@ -171,7 +171,7 @@ def test_fit_refuses_bad_options(small, options, message):
 
 
 def test_import_is_light():
-    heavy = "{'umap', 'captum', 'matplotlib', 'timm', 'lightning', 'numba', 'sklearn'}"
+    heavy = "{'umap', 'captum', 'matplotlib', 'timm', 'lightning', 'numba', 'sklearn', 'seaborn'}"
     code = f"import sys, dcnfis_lib; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
@@ -214,14 +214,14 @@ def test_evaluate_all_of_a_separate_folder(model, small):
 
 
 def test_fit_chooses_a_backbone_for_the_images(tree, monkeypatch):
-    monkeypatch.setattr(fitting, "train", lambda data, settings, *_: settings)
+    monkeypatch.setattr("dcnfis_lib.model.train", lambda data, settings, *_: settings)
     uniform, mixed = (dc.fit(tree({"red": 60, "blue": 60}, str(kind), mixed=kind)) for kind in (False, True))
     assert (uniform.backbone, uniform.frozen, uniform.set_aside) == ("lenet", False, 19)
     assert (mixed.backbone, mixed.pretrained, mixed.frozen) == ("resnet50.a1_in1k", True, True)
 
 
 def test_a_damaged_file_changes_none_of_fits_choices(tree, monkeypatch):
-    monkeypatch.setattr(fitting, "train", lambda data, settings, *_: settings)
+    monkeypatch.setattr("dcnfis_lib.model.train", lambda data, settings, *_: settings)
     before = dc.fit(root := tree({"train/red": 120, "train/blue": 120, "val/red": 1}))
     (root / "train/red/0.png").write_bytes(b"")
     with pytest.warns(match="unreadable"):

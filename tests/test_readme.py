@@ -3,7 +3,10 @@ import shutil
 from pathlib import Path
 
 import dcnfis_lib as dc
-from dcnfis_lib.experiments import published, recorded, statistics, table_i
+from dcnfis_lib.experiments import evidence, verdicts
+from dcnfis_lib.experiments.notebook import definitions
+
+table_i = definitions("02_benchmarks")
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -18,15 +21,18 @@ def test_the_example_runs(tree, tmp_path, monkeypatch):
 
 
 def test_its_figures_are_the_records():
-    runs = table_i.runs("recorded", recorded.records())
-    runs = runs[runs.protocol.str.fullmatch(table_i.SHORT)]
+    runs = table_i.as_rows("recorded", evidence.recorded())
+    runs = runs[runs.protocol.str.fullmatch(table_i.IS_SHORT)]
     rows = re.findall(r"^\| (\w+) on ([\w-]+) \| (\d+) \| (.+) \| (.+) \| ([\d.]+) \|$", README, re.MULTILINE)
     assert len(rows) == runs.groupby(["data", "backbone"]).ngroups
     for backbone, data, epochs, dense, fuzzy, paper in rows:
         cell = data.lower().replace("cifar-", "cifar"), backbone.lower()
         ours = runs[(runs.data == cell[0]) & (runs.backbone == cell[1])]
-        assert [dense, fuzzy] == [statistics.spread(ours["last"][ours["head"] == head]) for head in published.HEADS]
-        assert (int(epochs), float(paper)) == (len(ours.curve.iloc[0]), published.table_i().fuzzy[cell])
+        assert [dense, fuzzy] == [verdicts.spread(ours["last"][ours["head"] == head]) for head in table_i.HEADS]
+        assert (int(epochs), float(paper)) == (
+            len(ours.curve.iloc[0]),
+            evidence.published("table1", "data", "backbone").fuzzy[cell],
+        )
 
 
 def test_every_link_to_a_file_leads_to_one():

@@ -1,5 +1,6 @@
 """Files that earlier releases wrote. Each file, and the figures expected of it, came from that release."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import safetensors.torch
 import torch
 
 import dcnfis_lib as dc
+from dcnfis_lib.training.records import Record
 
 HERE = Path(__file__).parent
 
@@ -68,3 +70,11 @@ def test_a_folder_keeps_the_split_that_an_old_model_was_trained_on(tree):
     assert "may include training images" in repr(old.evaluate(replace(dc.load_data(root), name="renamed")))
     with pytest.raises(ValueError, match="too old to say"):
         old.evaluate(dc.load_data(root))
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_an_old_record_opens_whole(format):
+    stored, record = json.loads((path := HERE / f"record{format}.json").read_text()), Record.read(path)
+    again = json.loads(record.as_json())
+    assert stored.pop("format") == format and stored.pop("settings").items() <= again["settings"].items()
+    assert stored == {name: again[name] for name in stored} and record.profile is None

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from ..checks import some
-from . import images, scale
+from ..messages import some
+from . import images
 
 HELD_OUT = 0.2  # of the images, where the data come with no split
 
@@ -27,7 +27,7 @@ class Split:
     stamps: np.ndarray  # of its file, when that was read
     pixels: np.ndarray | None = None  # uint8 [images, height, width, channels]; None when the images are files
     root: Path = Path()
-    white: int | None = None  # `scale.choose`
+    white: int | None = None  # `images.choose_white`
     marks: np.ndarray | None = None  # `copies.marks`; None for the published data sets
     lost: np.ndarray | None = None  # [files, 3]: the hash and label of once readable files, and when they were lost
 
@@ -42,12 +42,12 @@ class Split:
         if self.pixels is not None:
             pixels = self.pixels[index]  # in 0-255 already, where 255 stands for `self.white`
             if white and self.white and white != self.white:
-                pixels = scale.to_uint8(pixels * (self.white / 255), white)
+                pixels = images.to_uint8(pixels * (self.white / 255), white)
             return images.shown(pixels)
         values = images.decode(self.root / self.names[index])
         if self._touched(index) and images.pixel_hash(values) != self.hashes[index]:
             raise images.UnreadableImage(f"{self.root / self.names[index]}: changed since the data were loaded")
-        return images.shown(scale.to_uint8(values, white or self.white or 255, file=white not in (None, self.white)))
+        return images.shown(images.to_uint8(values, white or self.white or 255, file=white not in (None, self.white)))
 
     @property
     def audited(self) -> int:
@@ -163,6 +163,14 @@ def _digest(hashes: np.ndarray, labels: np.ndarray) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Data:
+    """What `load_data` returns. `train` and `test` have `labels` and `names` [images], and `image(index)`.
+
+    >>> import dcnfis_lib as dc
+    >>> data = dc.load_data("fashion-sample")
+    >>> data.counts().loc["Bag"].tolist(), data.test.image(0).size, len(data.validation().test)
+    ([990, 194], (28, 28), 1000)
+    """
+
     name: str
     classes: list[str]  # in label order
     train: Split
@@ -210,6 +218,7 @@ class Data:
             )
 
     def counts(self) -> pd.DataFrame:
+        """The number of images of each class in each split."""
         splits = {"train": self.train, "test": self.test}
         counts = {name: np.bincount(split.labels, minlength=len(self.classes)) for name, split in splits.items()}
         return pd.DataFrame(counts, index=pd.Index(self.classes, name="class"))
@@ -220,7 +229,7 @@ class Data:
         return train.merge(pd.DataFrame({"test": self.test.names, "copy": self.test.copies}))[["train", "test"]]
 
     def validation(self, share: float = 0.1) -> "Data":
-        """The training split cut in two, for tuning without a look at the test set."""
+        """The training split with `share` of it held out, for tuning without a look at the test set."""
         out = self.train.sample(share)
         train, test = self.train.take(~out), self.train.take(out)
         return replace(self, name=f"{self.name}-validation", train=train, test=test, given_split=True)

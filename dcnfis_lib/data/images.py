@@ -1,4 +1,7 @@
-"""One image, from however it was saved to the pixels that a network takes."""
+"""One image, from however it was saved to the pixels that a network takes.
+
+Which pixel value is white is decided once for a data set, kept with the model, and applied to every image.
+"""
 
 import hashlib
 import math
@@ -9,10 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import ExifTags, Image, ImageFile
-
-from . import scale
 
 with suppress(ImportError):
     import pillow_avif  # noqa: F401  (for builds of Pillow without AVIF, such as conda-forge's)
@@ -23,6 +25,11 @@ UPRIGHT = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), str
 BANDS = "its last channel does not look like transparency. Keep one band or three"
 
 Picture = str | os.PathLike[str] | Image.Image | np.ndarray
+
+WHITES = (1, 255, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
+DARK = 16  # of 255; an image with no brighter pixel is black to the eye
+SLACK = 1.001  # for floats that were rounded past their white
+ADVICE = "Give the pixels in 0-1 or 0-255, without normalising them."
 
 
 class UnreadableImage(ValueError):
@@ -61,16 +68,16 @@ class Format:
 def read(picture: Picture, white: int | None = None) -> Image.Image:
     """An upright, opaque, 8-bit image in mode L or RGB. `white` is the scale of deeper pixels, if it is known."""
     if isinstance(picture, np.ndarray):
-        return shown(opaque(scale.to_uint8(channels_last(picture[None]), white))[0])
+        return shown(opaque(to_uint8(channels_last(picture[None]), white))[0])
     if isinstance(picture, Image.Image):
         opened = isinstance(picture, ImageFile.ImageFile)
         if isinstance(picture, ImageFile.ImageFile) and (cause := _misread(picture, chosen=True)):
             raise UnreadableImage(cause)
         values = _values(picture)
-        return shown(values if values.dtype == np.uint8 and not opened else scale.to_uint8(values, white, file=True))
+        return shown(values if values.dtype == np.uint8 and not opened else to_uint8(values, white, file=True))
     values = decode(picture)
     try:
-        return shown(scale.to_uint8(values, white, file=True))
+        return shown(to_uint8(values, white, file=True))
     except ValueError as error:
         raise ValueError(f"{picture}: {error}") from None
 
@@ -164,9 +171,9 @@ def listed(images: object, format: Format, stack: bool = True) -> list[Picture]:
         if images.ndim == 2 or planes or (images.ndim == 3 and images.shape[2] <= 4):
             images = images[None]
         images = channels_last(images)
-        if images.dtype.kind == "f" and images.max() <= scale.SLACK and (tensor or white != 255):
+        if images.dtype.kind == "f" and images.max() <= SLACK and (tensor or white != 255):
             white = 1  # as `Model.pixels` gives them. Only a model of floats in 0-255 may have seen such dim ones
-        return [shown(image) for image in opaque(scale.to_uint8(images, white))]
+        return [shown(image) for image in opaque(to_uint8(images, white))]
     if isinstance(images, str | os.PathLike | Image.Image):
         return [images]
     if not isinstance(images, Iterable) or isinstance(images, bytes):
@@ -195,11 +202,7 @@ def channels_last(images: np.ndarray) -> np.ndarray:
 
 def pixel_hash(pixels: np.ndarray) -> int:
     """64 bits that identify an image [height, width, ...] whatever file it came from."""
-    if (
-        pixels.dtype.kind in "ui"
-        and pixels.dtype != np.uint8
-        and scale.WHITES[-2] + 16 < pixels.max() <= scale.WHITES[-1]
-    ):
+    if pixels.dtype.kind in "ui" and pixels.dtype != np.uint8 and WHITES[-2] + 16 < pixels.max() <= WHITES[-1]:
         pixels = np.rint(pixels / 257).astype(np.uint8)  # only one scale fits these, so they equal their 8-bit twin
     canonical = pixels if pixels.dtype == np.uint8 else pixels.astype("<f4")
     return short_hash(repr(pixels.shape[:2]).encode() + canonical.tobytes())
@@ -217,3 +220,74 @@ def stamp(path: str) -> int:
     except OSError:  # a broken link, which the audit goes on to name
         return -1
     return short_hash(f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}")
+
+
+def choose_white(name: str, ranges: pd.DataFrame, files: bool) -> int | None:
+    """A data set's white, from a row for each image: its `image`, `split`, `kind`, `low` and `high`.
+
+    The result is the least of WHITES that no pixel exceeds, or None if `guess_white` reads each image so by itself.
+    """
+    if len(wrong := ranges[~((ranges.low >= 0) & (ranges.high <= WHITES[-1]))]):
+        first = wrong.iloc[0]
+        raise ValueError(f"{name}: the pixels of {first.image} run from {first.low:g} to {first.high:g}. {ADVICE}")
+    deep = ranges[ranges.kind != "byte"]
+    scaled = deep if len(deep) else ranges  # beside deeper images, 8-bit ones are plainly in 0-255
+    white, top = _least(scaled.high.max()), scaled.loc[scaled.high.idxmax()]
+    for column in "split", "kind":
+        peaks = scaled.groupby(column).high.max()
+        if len(dim := peaks[(peaks > 0) & (peaks.map(_least) * DARK <= white)]):
+            raise ValueError(
+                f"{name} is on two scales: its {dim.index[0]} images reach {dim.iloc[0]:g}, but {top.image} reaches "
+                f"{top.high:g}. Give all the pixels one scale."
+            )
+    if (usual := scaled.high.quantile(0.9 if len(deep) else 1)) * 255 <= DARK * white:
+        raise ValueError(
+            f"{name} is nearly black: its images reach about {usual:g} of {white}, and the brightest, {top.image}, "
+            f"{top.high:g}. {ADVICE}"
+        )
+    if not len(deep):
+        return 1 if white == 1 else None
+    plain = all(guess_white(kind, high) == white for kind, high in zip(deep.kind, deep.high, strict=True) if high)
+    return None if plain and not files and white <= 255 else white
+
+
+def guess_white(kind: str, high: float) -> int | None:
+    """The white of pixels that come with no scale, or None if their brightest value leaves it in doubt."""
+    if not high or (kind == "byte" and high > 1):
+        return 255
+    if kind == "float" and high <= SLACK:
+        return 1
+    if DARK < high <= 255 and kind != "16-bit":
+        return 255
+    return WHITES[-1] if WHITES[-2] < high <= WHITES[-1] and kind != "float" else None
+
+
+def kind_of(values: np.ndarray, file: bool = False) -> str:
+    if values.dtype.kind not in "buif":
+        raise ValueError(f"Pixels must be numbers, not {values.dtype}.")
+    if values.dtype.kind in "bf":
+        return "float"
+    return "byte" if values.dtype == np.uint8 else "16-bit" if file else "integer"
+
+
+def to_uint8(values: np.ndarray, white: int | None, file: bool = False) -> np.ndarray:
+    """The values in 0-255. Without a `white`, their range must show their scale."""
+    kind = kind_of(values, file)
+    if kind == "byte" and white is not None and (white > 1 or values.max() > 1):
+        return values
+    low, high = float(values.min()), float(values.max())
+    level = 1 if values.dtype == bool else white or guess_white(kind, high)
+    if file and white and white > 255 and 0 < high <= SLACK and kind == "float":
+        level = None  # these would be wholly black, and are far more likely to be in 0-1
+    if level is None or not (low >= 0 and high <= level * SLACK):
+        trained = (
+            f"The model's images ran from 0 to {white}." if white else f"That leaves their scale unclear. {ADVICE}"
+        )
+        raise ValueError(f"The pixels run from {low:g} to {high:g}. {trained}")
+    if kind == "byte" and level == 255:
+        return values
+    return np.rint(values.astype(np.float32) * (255 / level)).clip(0, 255).astype(np.uint8)
+
+
+def _least(high: float) -> int:
+    return next(white for white in WHITES if high <= white * SLACK)

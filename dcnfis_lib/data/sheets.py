@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..checks import some
+from ..messages import some
 from . import folders
 from .table import text
 

@@ -3,17 +3,19 @@
 `split` is "train" or "test", and like `group` may be left out. Folders, sheets and arrays only fill the table.
 """
 
+import os
 import unicodedata
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ..checks import some
-from . import copies, images, scale
-from .audit import KINDS, audit
+from .. import files
+from ..messages import bar, some
+from . import copies, images
 from .dataset import Data, Split
 
 PUBLISHED = {  # digest: name. These keep their published splits whole, and are not searched for near copies.
@@ -23,6 +25,21 @@ PUBLISHED = {  # digest: name. These keep their published splits whole, and are 
     "e9f5879b7c014e30c9253747": "cifar100",
     "d7e014af76101f6d76fb4dbb": "fashion-sample",
 }
+
+VERSION = 3  # of images.decode and FACTS; a change makes remembered audits stale
+KINDS = ["byte", "16-bit", "float"]
+FACTS = np.dtype(
+    [
+        ("name", "i8"),  # a hash of it
+        ("stamp", "i8"),  # `images.stamp`, when the file was last read whole
+        *[("hash", "i8"), ("height", "u4"), ("width", "u4"), ("channels", "u1"), ("bytes", "u8")],
+        *[("kind", "u1"), ("low", "f4"), ("high", "f4")],
+        ("sketch", "u1", copies.LENGTH),  # with `high` as 255, if the pixels are deeper than 8 bits
+        ("since", "u4"),  # which audit first listed it
+        ("lost", "u4"),  # which audit first found a once readable file unreadable, counting those that found any
+    ]
+)
+CHUNK, SAVE_EVERY = 32, 2000  # files in a task, and tasks between saves: an interrupted audit carries on
 
 
 def text(value: object) -> str:
@@ -45,7 +62,7 @@ def from_files(name: str, table: pd.DataFrame, root: Path) -> Data:
     table = table.reset_index(drop=True).assign(**columns, label=labels)
     _require_training_images(name, table, list(classes), (table.channels > 0) & (table.lost == 0), unreadable)
     table = table[table.channels > 0].assign(kind=lambda rows: np.array(KINDS)[rows.kind])
-    white = scale.choose(name, table.assign(split=table.get("split", "train")), files=True)
+    white = images.choose_white(name, table.assign(split=table.get("split", "train")), files=True)
     sketches = facts["sketch"][table.index]
     if white:
         levels = np.where(table.kind == "byte", 255 if white == 1 and table.high.max() <= 1 else 1, table.high / white)
@@ -57,12 +74,12 @@ def from_files(name: str, table: pd.DataFrame, root: Path) -> Data:
 def from_stacks(name: str, table: pd.DataFrame, classes: list[str], stacks: list[np.ndarray]) -> Data:
     """The rows are the images of these stacks [images, height, width, channels], and `label` is a class's number."""
     ranges = [
-        pd.DataFrame({"kind": scale.kind_of(stack), "low": stack.min((1, 2, 3)), "high": stack.max((1, 2, 3))})
+        pd.DataFrame({"kind": images.kind_of(stack), "low": stack.min((1, 2, 3)), "high": stack.max((1, 2, 3))})
         for stack in stacks
     ]
     table = table.join(pd.concat(ranges, ignore_index=True).astype({"low": float, "high": float}))
-    white = scale.choose(name, table.assign(split=table.get("split", "train")), files=False)
-    pixels = np.concatenate([images.opaque(scale.to_uint8(stack, white)) for stack in stacks])
+    white = images.choose_white(name, table.assign(split=table.get("split", "train")), files=False)
+    pixels = np.concatenate([images.opaque(images.to_uint8(stack, white)) for stack in stacks])
     _, height, width, channels = pixels.shape
     table = table.assign(height=height, width=width, channels=channels, bytes=0, stamp=0, lost=0, since=0)
     table["hash"] = np.fromiter(map(images.pixel_hash, pixels), "i8")
@@ -142,3 +159,49 @@ def _refuse_copied_classes(name: str, table: pd.DataFrame, classes: list[str]) -
             f"{name}: most images of {', '.join(copied)} are also in another class. Remove any class that is only "
             "a copy of others. An image can have one label."
         )
+
+
+def audit(root: Path, name: str, names: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Open each file before training. Gives FACTS for each, which are remembered, and the causes of the failures.
+
+    Only new, changed and unreadable files are opened again. A file that has never been readable has no channels, and
+    one that has become unreadable keeps its old facts.
+    """
+    memo = files.cache_folder() / f"audit-{files.fingerprint([VERSION, str(root), name])}.npy"
+    facts = np.zeros(len(names), FACTS)
+    facts["name"] = np.fromiter(map(images.short_hash, names), "i8")
+    if (known := files.recall(memo)) is not None:
+        rows = pd.Index(known["name"]).get_indexer(facts["name"])
+        facts["since"] = known["since"].max() + 1
+        facts[rows >= 0] = known[rows[rows >= 0]]
+    stamps = np.fromiter((images.stamp(os.path.join(root, path)) for path in names), "i8")  # noqa: PTH118
+    loss = facts["lost"].max() + 1
+
+    def inspect(rows: np.ndarray) -> list[str]:
+        causes = []
+        for row in rows:
+            try:
+                facts[row] = facts["name"][row], stamps[row], *_facts(root / names[row]), facts["since"][row], 0
+            except images.UnreadableImage as error:
+                causes.append(names[row] + str(error).removeprefix(str(root / names[row])))
+                if facts["channels"][row] and not facts["lost"][row]:
+                    facts["lost"][row] = loss
+        return causes
+
+    pending = np.flatnonzero((facts["stamp"] != stamps) | (facts["lost"] > 0))
+    chunks = [pending[start : start + CHUNK] for start in range(0, len(pending), CHUNK)]
+    causes: list[str] = []
+    with ThreadPoolExecutor(min(files.cores(), 16)) as pool:
+        for number, chunk in enumerate(bar(pool.map(inspect, chunks), "checking images", len(chunks)), start=1):
+            causes += chunk
+            if number % SAVE_EVERY == 0 or number == len(chunks):
+                files.remember(memo, facts)
+    return facts, causes
+
+
+def _facts(path: Path) -> tuple:
+    pixels = images.decode(path)
+    kind, low, high = images.kind_of(pixels, file=True), pixels.min(), pixels.max()
+    sketch = np.nan_to_num(copies.sketch(pixels) * (255 / high if kind != "byte" and high > 0 else 1))
+    levels = np.rint(sketch).clip(0, 255)
+    return images.pixel_hash(pixels), *pixels.shape, path.stat().st_size, KINDS.index(kind), low, high, levels

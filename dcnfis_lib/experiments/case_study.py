@@ -7,28 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import files
+from .. import files, saliency
+from ..data import SAMPLE, load_named
 from ..data.dataset import Data, Split
-from ..data.sources import FASHION, SAMPLE, load_named
-from ..explaining import methods
-from ..explaining.medoids import medoid, medoids
-from ..explaining.saliency import Panel
+from ..evaluation import Evaluation
+from ..heads import RuleHead
+from ..medoids import medoid, medoids
 from ..model import Model, load
-from ..models.heads import RuleHead
-from ..results import Evaluation
-from ..training.runs import Run
-from . import grid, protocols
+from ..saliency import Panel
+from ..training import Run
+from . import models
+from .notebook import definitions
 
 OURS, AUTHORS = "our start", "the authors' start"  # of guided backpropagation
 SHIPPED = {"none": "resnet29_fashion", "pixel-mean": "resnet29_fashion_mean"}  # by normalisation
-
-# The first 32 images of the class T-shirt/Top without sleeves, by their place in the official training set. They are
-# model-labelled: a vision-language model looked at the class's images in order. Cap sleeves count as sleeves.
-SLEEVELESS = (
-    *(2, 4, 64, 67, 101, 160, 186, 222, 377, 383, 392, 445, 530, 591, 601, 639),
-    *(700, 791, 808, 830, 837, 849, 910, 1005, 1031, 1071, 1104, 1170, 1325, 1420, 1479, 1590),
-)
-TOPS = FASHION.index("T-shirt/Top")
 
 
 def images(profile: str, demo_size: int) -> Data:
@@ -39,24 +31,14 @@ def images(profile: str, demo_size: int) -> Data:
     return replace(sample, train=sample.train.take(slice(demo_size)))
 
 
-def sleeveless(train: Split) -> np.ndarray:
-    """Their rows in this split, found by their pixels, since a copy of the data may be in another order."""
-    return np.array([train.hashes.tolist().index(one) for one in load_named(SAMPLE).train.hashes[list(SLEEVELESS)]])
-
-
-def shipped(normalise: str = "none", device: str = "auto") -> Model | None:
-    path = files.home() / "data" / "models" / f"{SHIPPED[normalise]}.safetensors"
-    return load(path, device) if path.exists() else None
-
-
 def resnet29(profile: str, normalise: str = "none", device: str = "auto") -> Model:
     """The case study's DCNFIS. The shipped models are the `short` profile's, which trains only what is missing."""
-    if profile != "paper" and (model := shipped(normalise, device)):
-        return model
+    if profile != "paper" and (path := files.home() / "data/models" / f"{SHIPPED[normalise]}.safetensors").exists():
+        return load(path, device)
     if profile == "demo":
-        raise FileNotFoundError(f"data/models/{SHIPPED[normalise]}.safetensors is missing. Run this in the repository.")
-    settings = protocols.settings(profile, "fashion-mnist", "resnet29", normalise=normalise)
-    return grid.models([Run(load_named("fashion-mnist"), settings, device)])[0]
+        raise FileNotFoundError(f"{path} is missing. Run this in the repository.")
+    settings = replace(definitions("02_benchmarks").recipe(profile, "fashion-mnist", "resnet29"), normalise=normalise)
+    return models([Run(load_named("fashion-mnist"), settings, device, profile)])[0]
 
 
 def guided(model: Model, images: Tensor, targets: Tensor, start: str = OURS) -> Tensor:
@@ -66,7 +48,7 @@ def guided(model: Model, images: Tensor, targets: Tensor, start: str = OURS) -> 
         with torch.no_grad():
             logits = torch.cat([model.network(batch) for batch in images.split(128)])
         targets = logits * torch.nn.functional.one_hot(targets, logits.shape[1])
-    return methods.attribute(methods.GUIDED, model.network, images, targets)
+    return saliency.attribute(saliency.GUIDED, model.network, images, targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +110,8 @@ class Study:
         """One for each class, with its saliency for that class. A star marks an image that is not the rule's medoid."""
         panels = [Panel(name, note="wins no image") for name in self.model.classes]
         drawn = zip(rows.items(), self.pixels([*rows.values()]), self.maps([*rows.values()], [*rows]), strict=True)
-        for (label, row), image, saliency in drawn:
+        for (label, row), image, drawn_map in drawn:
             name, labelled = self.model.classes[label], self.model.classes[self.train.labels[row]]
             star = "" if row == self.rule_medoids.get(label) else "*"
-            panels[label] = Panel(name + star, image, saliency, "" if name == labelled else f"is {labelled}")
+            panels[label] = Panel(name + star, image, drawn_map, "" if name == labelled else f"is {labelled}")
         return panels

@@ -1,1 +1,233 @@
-"""The one training loop, and what it is told. Knows nothing of explanations."""
+"""A run: settings and data, trained once, resumed after a kill, and reused when finished."""
+
+import copy
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pandas as pd
+import safetensors.torch
+import torch
+from filelock import FileLock, Timeout
+from torch import Tensor, nn
+
+from .. import files, heads
+from ..backbones import is_own, is_pooled, is_timm
+from ..data.batches import SKIP, Features, Images
+from ..data.dataset import Data
+from ..messages import resumable, say, some
+from ..network import Network, seeded, weights_digest
+from . import hardware, loop, records
+from .records import Record
+from .settings import Settings
+
+PER_RULE = 50  # images that an anchored rule's centre starts from
+MOST_SETTLING = 50_000  # images whose features are held at once, to refit anchored rules after training
+
+
+class Busy(Exception):
+    """Another process is training this run."""
+
+
+class Run:
+    """`profile` is written into the record, and changes nothing else.
+
+    `start` is another network's `features`, whose weights this run starts from in place of random or published ones.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        settings: Settings,
+        device: str = "auto",
+        profile: str | None = None,
+        start: nn.Module | None = None,
+    ) -> None:
+        data.require_trainable()
+        self.data, self.profile, self.start, self.device = data, profile, start, hardware.choose_device(device)
+        self.settings = replace(settings, precision=settings.precision_on(self.device))
+        self.format = settings.format(data)
+        given = settings.pretrained or start is not None or is_own(settings.backbone)
+        if settings.frozen and not given:
+            raise ValueError("frozen=True would freeze random weights. Use a pretrained backbone.")
+        self.weights = self.code = None
+        if given or is_own(settings.head):
+            network = self._untrained()
+            self.weights = weights_digest(network.features) if given else None
+            self.code = network.code and network.code + weights_digest(network.head)
+        # A file that was damaged after a run began does not make a new run: the old one goes on without it.
+        self.digest = next(filter(self._has_begun, data.digests), data.digest)
+        self.folder = self._folder(self.digest)
+        self.name = self.folder.name
+
+    def _folder(self, digest: str) -> Path:
+        """Named by content, so a renamed copy of the data gives the same run."""
+        settings, train = self.settings.named(), self.data.train
+        # Only what differs from the defaults counts, so that a new option leaves finished runs their names.
+        chosen = dict(asdict(settings).items() - asdict(Settings()).items() - {("crop", True)})
+        if is_timm(settings.backbone) and (not settings.crop or self.format.squash):
+            chosen["view"] = "squashed" if settings.crop else "whole"  # unmarked, it is timm's centre crop
+        if settings.head == "anchored":
+            chosen["penalty"] = heads.terms(is_pooled(settings.backbone))
+        if self.code:
+            chosen["code"] = self.code
+        if train.white:
+            chosen["white"] = train.white
+        if settings.set_aside and (tied := train.groups != train.hashes).any():
+            chosen["groups"] = sorted(zip(train.hashes[tied].tolist(), train.groups[tied].tolist(), strict=True))
+        identity = files.fingerprint([chosen, digest, self.weights, loop.NUMERICS])
+        name = f"{settings.architecture}-{settings.head}-seed{settings.seed}-{identity}"
+        return files.runs_folder() / re.sub(r"[^\w.-]", "_", name)
+
+    def _has_begun(self, digest: str) -> bool:
+        return any((self._folder(digest) / name).exists() for name in ("checkpoint.pt", "record.json"))
+
+    def __str__(self) -> str:
+        settings = self.settings.named()
+        kind = "frozen " if settings.frozen else "pretrained " if settings.pretrained else ""
+        return (
+            f"{kind}{settings.backbone} with the {settings.head} head on {self.data.name}: "
+            f"{len(self.data.train) - settings.set_aside:,} images at {self.format.height}x{self.format.width}, "
+            f"{settings.epochs} epochs, seed {settings.seed}, {settings.precision} on {self.device.type}"
+        )
+
+    def _untrained(self) -> Network:
+        if self.start is None:
+            return self.settings.network(self.data)
+        # With the plain seed, the head could be the very one that this backbone was trained to suit.
+        network = replace(self.settings, seed=self.settings.seed ^ 2**31).network(self.data)
+        network.features.load_state_dict(self.start.state_dict())
+        return network
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "record.json").exists() and (self.folder / "weights.safetensors").exists()
+
+    def record(self) -> Record:
+        try:
+            record = Record.read(self.folder / "record.json")
+        except ValueError as error:
+            raise ValueError(f"{error}. To train it again, delete {self.folder}.") from error
+        if self.profile and not record.profile:  # it was first trained outside a profile
+            with suppress(OSError):
+                (record := replace(record, profile=self.profile)).write(self.folder / "record.json")
+        return record
+
+    def network(self) -> Network:
+        """The finished run's network."""
+        network = self.settings.build(self.format, len(self.data.classes), weights=False)
+        try:
+            network.load_state_dict(safetensors.torch.load_file(self.folder / "weights.safetensors"))
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"The weights in {self.folder} are damaged. Delete that folder to train again.") from error
+        return network.eval()
+
+    def finish(self, verbose: bool = True, wait: bool = True) -> Record:
+        """Train whatever is left. If another process is at it, wait for that one, or raise Busy."""
+        with resumable(verbose), self._claim(wait) as pending:
+            say(f"{'Training' if pending else 'Reusing'} {self}.")
+            if pending:
+                self._train()
+        return self.record()
+
+    @contextmanager
+    def _claim(self, wait: bool) -> Iterator[bool]:
+        """Yields whether there is work to do. The system frees the lock of a killed process."""
+        fabric = hardware.launch(self.device, self.settings.precision)
+        if fabric.broadcast(self.finished):  # needs no lock, and so no right to write
+            yield False
+            return
+        files.make_for_runs(self.folder)
+        lock = FileLock(self.folder / "lock")
+        if fabric.is_global_zero:
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                if not wait:
+                    raise Busy(self.name) from None
+                say(f"Waiting for another process that is training {self.name}.")
+                lock.acquire()
+        try:
+            yield fabric.broadcast(not self.finished)
+            fabric.barrier()
+        finally:
+            lock.release()
+
+    def _train(self) -> None:
+        data, settings = self.data, self.settings
+        fabric = hardware.launch(self.device, settings.precision)
+        environment = records.environment(fabric.device, fabric.world_size)
+        data.require_intact()
+        skipped = set(data.unreadable if self.digest != data.digest else ())
+        network = self._untrained()
+        checkpoint = self.folder / "checkpoint.pt"
+        if self.start is None and (settings.frozen or not checkpoint.exists()):
+            settings.calibrate(network.features, data)
+        sources = [
+            Features(network.features, split, self.format, fabric.device)
+            if settings.frozen
+            else Images(split, self.format, fabric.device, skipped)
+            for split in (data.train, data.test)
+        ]
+        is_aside = data.train.set_aside(settings.set_aside)[data.train.order]
+        train = sources[0], torch.from_numpy(data.train.order[~is_aside])
+        test = sources[1], torch.from_numpy(data.test.order)
+        if not checkpoint.exists():
+            self._start_rules(network, train, fabric.device)
+        history, environments = loop.train(network, settings, fabric, [train, test], checkpoint, environment)
+        if fabric.broadcast(fabric.is_global_zero and self._settle_rules(network, train)):
+            history[-1] |= {name: round(one, 6) for name, one in loop.score(network, settings, fabric, test).items()}
+            say(f"With the rules settled, held-out accuracy is {history[-1]['test_accuracy']:.2%}.")
+            environments += [] if environment in environments else [environment]
+        everyones = [skipped] * fabric.world_size
+        if fabric.world_size > 1:
+            torch.distributed.all_gather_object(everyones, everyones[0])
+        if lost := sorted(set().union(*everyones)):
+            warnings.warn(f"Skipped {len(lost)} images that became unreadable:\n{some(lost)}", stacklevel=4)
+        if not fabric.is_global_zero:
+            return
+        with files.atomically(self.folder / "weights.safetensors") as scratch:
+            scratch.write_bytes(safetensors.torch.save(network.tensors()))
+        sizes = {"classes": len(data.classes), "train": len(data.train), "test": len(data.test)}
+        Record(
+            name=self.name,
+            numerics=loop.NUMERICS,
+            settings=settings.named(),
+            data={"name": data.name, "digest": self.digest} | sizes,
+            start=self.weights,
+            parameters=sum(parameter.numel() for parameter in network.parameters()),
+            environments=environments,
+            skipped=lost,
+            history=history,
+            profile=self.profile,
+        ).write(self.folder / "record.json")
+        checkpoint.unlink()
+
+    def _start_rules(self, network: Network, train: loop.Rows, device: torch.device) -> None:
+        """Start anchored rules among the features that their images have at first."""
+        # A backbone that learns from scratch finds its own way to one centre at the origin, and does better for it.
+        if isinstance(head := network.head, heads.AnchoredHead) and (self.weights or head.rules_per_class > 1):
+            inputs, rows = train
+            rank = pd.Series(rows).groupby(self.data.train.labels[rows.numpy()]).cumcount()
+            first = rows[torch.tensor((rank < PER_RULE * head.rules_per_class).to_numpy())]
+            # In training mode, since batch norm has no statistics yet.
+            backbone = nn.Identity() if self.settings.frozen else copy.deepcopy(network.features).to(device).train()
+            with seeded(self.settings.seed, device):
+                head.to(device).start(*self._features(backbone, (inputs, first)))
+
+    def _settle_rules(self, network: Network, train: loop.Rows) -> bool:
+        """Refit anchored rules to what their backbone has learned. Returns whether they changed."""
+        head, rows = network.head, train[1][:MOST_SETTLING]
+        if not isinstance(head, heads.AnchoredHead) or not head.terms.settle or self.settings.frozen:
+            return False
+        enough = len(rows) >= head.mu.numel() // head.rules_per_class  # or some class must have too few images
+        return enough and head.settle(*self._features(network.features.eval(), (train[0], rows)))
+
+    @torch.no_grad()
+    def _features(self, backbone: nn.Module, split: loop.Rows) -> tuple[Tensor, Tensor]:
+        batches = split[0].batches(loop.batch_plan(split[1], self.settings.batch_size))
+        features, labels = map(torch.cat, zip(*((backbone(x), labels) for x, labels in batches), strict=True))
+        return features[labels != SKIP], labels[labels != SKIP]

@@ -1,18 +1,23 @@
 """Which device trains, in which precision, and with how many processes."""
 
-import ctypes
 import logging
 import os
-import platform
+import subprocess
+import sys
+import tempfile
 from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .. import files
+
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
 
+
+PATIENCE = 3600  # seconds for the other hosts, which may still be checking their images; torchrun would wait 60
 PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed"}
 
 
@@ -42,11 +47,6 @@ def describe(device: torch.device) -> str:
 def _processor() -> dict[str, Any]:
     """What PyTorch knows of the CPU, which in older versions is nothing."""
     return dict(getattr(torch.cpu, "get_capabilities", dict)())
-
-
-def is_first_process() -> bool:
-    """The one that prints and writes, under torchrun."""
-    return os.environ.get("RANK", "0") == "0"
 
 
 @cache
@@ -83,14 +83,36 @@ def _fabric(device: torch.device, precision: str, **options: Any) -> "Fabric":
 
     for name in "fabric", "pytorch":  # they announce the precision on stderr
         logging.getLogger(f"lightning.{name}.utilities.rank_zero").setLevel(logging.WARNING)
-    if device.type == "cpu":
-        _keep_freed_memory()
     return Fabric(accelerator=device.type, precision=PRECISIONS[precision], **options)
 
 
-def _keep_freed_memory() -> None:
-    """Let glibc keep up to 1 GB for reuse. It would hand each step's activations back, and fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**30)
-        libc.mallopt(mmap_threshold, 2**25)
+def torchrun(program: list[str], processes: int, nodes: int = 1, rendezvous: str | None = None) -> None:
+    """Run `python *program` in `processes` on this host, relay what it prints, and raise if it fails.
+
+    Forking a notebook's kernel instead would hang once that has run threaded work.
+    """
+    if nodes > 1 and not rendezvous:
+        raise ValueError("Several nodes need a rendezvous: the host:port of the first one.")
+    options = [f"--nproc-per-node={processes}", f"--nnodes={nodes}", "--rdzv-backend=c10d", "--rdzv-id=dcnfis"]
+    options += [f"--rdzv-endpoint={rendezvous or '127.0.0.1:0'}"]
+    options += [f"--rdzv-conf=read_timeout={PATIENCE},join_timeout={PATIENCE}"]
+    environment = os.environ | {"DCNFIS_RUNS": str(files.runs_folder()), "PYTHONUNBUFFERED": "1"}
+    if (rendezvous or "127.0.0.1").startswith(("127.", "localhost")):
+        options.append("--local-addr=127.0.0.1")
+        environment.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    command = [sys.executable, "-m", "torch.distributed.run", *options, *program]
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as errors,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, env=environment) as job,
+    ):
+        try:
+            for line in job.stdout or []:
+                print(line, end="", flush=True)
+        except BaseException:
+            job.terminate()  # torchrun passes this on to its processes
+            raise
+        if job.wait():
+            errors.seek(0)
+            raise RuntimeError(
+                f"torchrun failed. Run again to resume from the last whole epoch.\n{errors.read()[-12000:]}"
+            )

@@ -8,7 +8,6 @@ import pickle
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,171 +15,132 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.optim import Optimizer
 
-from .. import files, progress
-from ..data.augment import DRAWS
-from ..data.batches import SKIP, Source
-from ..models.heads import Head
-from ..models.maxmin import MaxMinConv2d
-from .recipe import Recipe
+from .. import files, messages
+from ..data.batches import SKIP, Features, Images
+from ..maxmin import MaxMinConv2d
+from ..network import Network, WithPenalty, seeded
+from . import optimisers
+from .augment import DRAWS, augment
+from .settings import Settings
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
 
 NUMERICS = 1  # part of every run's identity. Raise it with any change that alters a result; a test pins it.
 CHECK_EVERY = 50  # steps between looks at the loss, each of which makes a GPU wait
+Rows = tuple[Images | Features, Tensor]  # a split's inputs, and which of them to use, in the order before shuffling
 
 
-class Learner(nn.Module):
-    """What is trained: a base (the identity, for ready-made features) and a head that may add to the loss."""
-
-    def __init__(self, base: nn.Module, head: Head) -> None:
-        super().__init__()
-        self.base, self.head = base, head
-
-    def forward(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.base(inputs)
-        return self.head(features).float(), self.head.penalty(features, labels.clamp(min=0))
+def prepare(network: Network, settings: Settings, fabric: "Fabric") -> tuple[Any, list[Optimizer]]:
+    """The part of the network that is trained, on the device and wrapped by Fabric, and its optimisers."""
+    model = WithPenalty(nn.Identity() if settings.frozen else network.features, network.head).to(fabric.device)
+    for layer in model.base.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.to(memory_format=network.features.layout)
+    return fabric.setup_module(model), optimisers.choose(settings, model.base, model.head)
 
 
-@dataclass(frozen=True)
-class Feed:
-    source: Source
-    rows: Tensor  # in the order that shuffling starts from
+def train(
+    network: Network, settings: Settings, fabric: "Fabric", splits: list[Rows], checkpoint: Path, environment: dict
+) -> tuple[list[dict[str, float]], list[dict]]:
+    """Train to the last epoch, from the checkpoint if there is one. Gives the history, and where it was made."""
+    model, steppers = prepare(network, settings, fabric)
+    history, environments = _resume(checkpoint, model, steppers) if checkpoint.exists() else ([], [])
+    if environment not in environments and len(history) < settings.epochs:
+        environments.append(environment)
+    for epoch in range(len(history), settings.epochs):
+        clock, processor = time.perf_counter(), time.process_time()
+        metrics = train_epoch(model, steppers, settings, fabric, splits[0], epoch)
+        metrics |= score(network, settings, fabric, splits[1])
+        _require_finite(metrics["test_loss"], settings, epoch)
+        times = {"seconds": time.perf_counter() - clock, "cpu_seconds": time.process_time() - processor}
+        history.append({"epoch": epoch + 1} | {name: round(value, 6) for name, value in (metrics | times).items()})
+        if fabric.is_global_zero:
+            with files.atomically(checkpoint) as scratch:
+                torch.save([model.state_dict(), [one.state_dict() for one in steppers], history, environments], scratch)
+        messages.report(history, settings.epochs)
+    return history, environments
 
 
-class Trainer:
-    def __init__(self, learner: Learner, recipe: Recipe, fabric: "Fabric", verbose: bool = False) -> None:
-        self.learner, self.recipe, self.fabric = learner, recipe, fabric
-        self.verbose = verbose and fabric.is_global_zero
-        learner.to(fabric.device)
-        for layer in learner.modules():
-            if isinstance(layer, nn.Conv2d):
-                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
-        self.optimisers = recipe.optimisers(learner.base, learner.head)
-        self.constrained = [layer for layer in learner.modules() if isinstance(layer, MaxMinConv2d)]
-        self.model = fabric.setup_module(learner)
-        self.history: list[dict[str, float]] = []
-
-    def fit(self, train: Feed, test: Feed, checkpoint: Path, environment: dict[str, Any]) -> list[dict[str, Any]]:
-        """Train to the last epoch, from the checkpoint if there is one. Returns every environment that took part."""
-        environments = self._resume(checkpoint) if checkpoint.exists() else []
-        if environment not in environments and len(self.history) < self.recipe.epochs:
-            environments.append(environment)
-        for epoch in range(len(self.history), self.recipe.epochs):
-            clock, processor = time.perf_counter(), time.process_time()
-            metrics = {f"train_{name}": value for name, value in self.train_epoch(train, epoch).items()}
-            metrics |= {f"test_{name}": value for name, value in self.score(test).items()}
-            self._require_finite(metrics["test_loss"], epoch)
-            times = {"seconds": time.perf_counter() - clock, "cpu_seconds": time.process_time() - processor}
-            self.history.append({"epoch": epoch + 1} | {k: round(v, 6) for k, v in (metrics | times).items()})
-            if self.fabric.is_global_zero:
-                self._save(checkpoint, environments)
-            if self.verbose:
-                progress.report(self.history, self.recipe.epochs)
-        return environments
-
-    def rescore(self, test: Feed) -> None:
-        """Give the last epoch the scores of a head that the first process has changed since."""
-        if self.fabric.world_size > 1:
-            for parameter in self.learner.head.parameters():
-                torch.distributed.broadcast(parameter.data, 0)
-        self.history[-1] |= {f"test_{name}": round(value, 6) for name, value in self.score(test).items()}
-        if self.verbose:
-            print(f"With the rules settled, held-out accuracy is {self.history[-1]['test_accuracy']:.2%}.", flush=True)
-
-    def train_epoch(self, feed: Feed, epoch: int) -> dict[str, float]:
-        recipe, world, rank = self.recipe, self.fabric.world_size, self.fabric.global_rank
-        seeds = np.random.SeedSequence([recipe.seed, epoch]).generate_state(1 + world).tolist()
-        random = torch.Generator().manual_seed(seeds[0])
-        plan = batch_plan(feed.rows[torch.randperm(len(feed.rows), generator=random)], recipe.batch_size)
-        batches = feed.source.batches([_share(rows, rank, world) for rows in plan])
-        title = f"epoch {epoch + 1}/{recipe.epochs}"
-        totals = torch.zeros(4, device=self.fabric.device)
-        self.model.train()
-        with seeded(seeds[1 + rank], self.fabric.device):  # for a backbone's dropout
-            for step, (inputs, labels) in enumerate(progress.bar(batches, title, len(plan), self.verbose)):
-                draws = torch.rand(len(plan[step]), DRAWS, generator=random)
-                labels[len(draws[rank::world]) :] = SKIP  # stand-ins count for nothing
-                with _fresh_statistics(self.learner) if epoch == step == 0 else nullcontext():
-                    logits, penalty = self.model(recipe.augment(inputs, _share(draws, rank, world)), labels)
-                loss = F.cross_entropy(logits, labels, reduction="sum", label_smoothing=recipe.label_smoothing)
-                loss = loss + (penalty * (labels != SKIP)).sum()
-                self.learner.zero_grad()
-                self.fabric.backward(loss * world / len(plan[step]))  # processes average their gradients
-                rate = recipe.rate((epoch * len(plan) + step) / (recipe.epochs * len(plan)))
-                for optimiser in self.optimisers:
-                    for group in optimiser.param_groups:
-                        group["lr"] = rate * group.get("share", 1)
-                    optimiser.step()
-                for layer in self.constrained:
-                    layer.constrain()
-                totals += _tally(loss.detach(), logits.detach(), labels)
-                if (step + 1) % CHECK_EVERY == 0:
-                    self._require_finite(self._means(totals)["loss"], epoch)
-        means = self._means(totals)
-        self._require_finite(means["loss"], epoch)
-        return means
-
-    @torch.no_grad()
-    def score(self, feed: Feed) -> dict[str, float]:
-        """In float32, as the finished model will predict. Each image counts once, however many processes there are."""
-        if self.fabric.world_size > 1:  # batch-norm statistics differ between processes, and the first one's are saved
-            for buffer in self.learner.buffers():
-                torch.distributed.broadcast(buffer, 0)
-        self.learner.eval()
-        totals = torch.zeros(4, device=self.fabric.device)
-        plan = feed.rows.split(self.recipe.batch_size)[self.fabric.global_rank :: self.fabric.world_size]
-        for inputs, labels in feed.source.batches(plan):
-            logits, _ = self.learner(inputs, labels)
-            totals += _tally(F.cross_entropy(logits, labels, reduction="sum"), logits, labels)
-        return self._means(totals)
-
-    def _means(self, totals: Tensor) -> dict[str, float]:
-        if self.fabric.world_size > 1:
-            torch.distributed.all_reduce(totals := totals.clone())
-        loss, top1, top5, count = totals.tolist()
-        count = max(count, 1)
-        return {"loss": loss / count, "accuracy": top1 / count, "top5": top5 / count, "images": int(count)}
-
-    def _require_finite(self, loss: float, epoch: int) -> None:
-        if not np.isfinite(loss):
-            kept = f"The checkpoint of epoch {epoch} is kept." if epoch else "No epoch had finished."
-            raise FloatingPointError(
-                f"The loss became {loss} in epoch {epoch + 1}: training diverged, most likely because the learning "
-                f"rate (lr={self.recipe.lr:g}) is too high. {kept}"
-            )
-
-    def _save(self, checkpoint: Path, environments: list[dict[str, Any]]) -> None:
-        optimisers = [optimiser.state_dict() for optimiser in self.optimisers]
-        with files.atomically(checkpoint) as scratch:
-            torch.save([self.learner.state_dict(), optimisers, self.history, environments], scratch)
-
-    def _resume(self, checkpoint: Path) -> list[dict[str, Any]]:
-        try:
-            weights, optimisers, self.history, environments = torch.load(checkpoint, "cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
-            raise ValueError(f"{checkpoint} is damaged. Delete it to train this run from its start.") from error
-        self.learner.load_state_dict(weights)
-        for optimiser, state in zip(self.optimisers, optimisers, strict=True):
-            optimiser.load_state_dict(state)
-        if self.verbose:
-            print(f"Resuming after epoch {len(self.history)}.", flush=True)
-        return environments
+def train_epoch(
+    model: Any, steppers: list[Optimizer], settings: Settings, fabric: "Fabric", split: Rows, epoch: int
+) -> dict[str, float]:
+    (inputs, rows), world, rank = split, fabric.world_size, fabric.global_rank
+    seeds = np.random.SeedSequence([settings.seed, epoch]).generate_state(1 + world).tolist()
+    random = torch.Generator().manual_seed(seeds[0])
+    plan = batch_plan(rows[torch.randperm(len(rows), generator=random)], settings.batch_size)
+    batches = inputs.batches([_share(batch, rank, world) for batch in plan])
+    constrained = [layer for layer in model.modules() if isinstance(layer, MaxMinConv2d)]
+    totals = torch.zeros(4, device=fabric.device)
+    model.train()
+    with seeded(seeds[1 + rank], fabric.device):  # for a backbone's dropout
+        for step, (x, labels) in enumerate(messages.bar(batches, f"epoch {epoch + 1}/{settings.epochs}", len(plan))):
+            draws = torch.rand(len(plan[step]), DRAWS, generator=random)
+            labels[len(draws[rank::world]) :] = SKIP  # the padding of a small batch counts for nothing
+            with _fresh_statistics(model) if epoch == step == 0 else nullcontext():
+                logits, penalty = model(augment(x, settings, _share(draws, rank, world)), labels)
+            loss = F.cross_entropy(logits, labels, reduction="sum", label_smoothing=settings.label_smoothing)
+            loss = loss + (penalty * (labels != SKIP)).sum()
+            model.zero_grad()
+            fabric.backward(loss * world / len(plan[step]))  # processes average their gradients
+            rate = settings.rate((epoch * len(plan) + step) / (settings.epochs * len(plan)))
+            for optimiser in steppers:
+                for group in optimiser.param_groups:
+                    group["lr"] = rate * group.get("share", 1)
+                optimiser.step()
+            for layer in constrained:
+                layer.constrain()
+            totals += _tally(loss.detach(), logits.detach(), labels)
+            if (step + 1) % CHECK_EVERY == 0 or step + 1 == len(plan):
+                _require_finite(_means("train", totals, fabric)["train_loss"], settings, epoch)
+    return _means("train", totals, fabric)
 
 
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Repeatable randomness and kernels inside; the caller's generators and flags are untouched outside."""
-    before = torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark
-    accelerators = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
-        (torch if accelerators else torch.default_generator).manual_seed(seed)
-        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
-        try:
-            yield
-        finally:
-            torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = before
+@torch.no_grad()
+def score(network: Network, settings: Settings, fabric: "Fabric", split: Rows) -> dict[str, float]:
+    """In float32, as the finished model will predict. Each image counts once, however many processes there are."""
+    (inputs, rows), module = split, network.head if settings.frozen else network
+    if fabric.world_size > 1:  # batch-norm statistics differ between processes, and the first one's are saved
+        for tensor in [*module.buffers(), *network.head.parameters()]:
+            torch.distributed.broadcast(tensor.data, 0)
+    module.eval()
+    totals = torch.zeros(4, device=fabric.device)
+    plan = rows.split(settings.batch_size)[fabric.global_rank :: fabric.world_size]
+    for x, labels in messages.bar(inputs.batches(plan), "scoring", len(plan)):
+        logits = module(x).float()
+        totals += _tally(F.cross_entropy(logits, labels, reduction="sum"), logits, labels)
+    return _means("test", totals, fabric)
+
+
+def _means(split: str, totals: Tensor, fabric: "Fabric") -> dict[str, float]:
+    if fabric.world_size > 1:
+        torch.distributed.all_reduce(totals := totals.clone())
+    *sums, count = totals.tolist()
+    means = {name: total / max(count, 1) for name, total in zip(["loss", "accuracy", "top5"], sums, strict=True)}
+    return {f"{split}_{name}": value for name, value in (means | {"images": int(count)}).items()}
+
+
+def _require_finite(loss: float, settings: Settings, epoch: int) -> None:
+    if not np.isfinite(loss):
+        kept = f"The checkpoint of epoch {epoch} is kept." if epoch else "No epoch had finished."
+        raise FloatingPointError(
+            f"The loss became {loss} in epoch {epoch + 1}: training diverged, most likely because the learning "
+            f"rate (lr={settings.lr:g}) is too high. {kept}"
+        )
+
+
+def _resume(checkpoint: Path, model: nn.Module, steppers: list[Optimizer]) -> tuple[list, list]:
+    try:
+        weights, states, history, environments = torch.load(checkpoint, "cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+        raise ValueError(f"{checkpoint} is damaged. Delete it to train this run from its start.") from error
+    model.load_state_dict(weights)
+    for optimiser, state in zip(steppers, states, strict=True):
+        optimiser.load_state_dict(state)
+    messages.say(f"Resuming after epoch {len(history)}.")
+    return history, environments
 
 
 @contextmanager
@@ -203,7 +163,7 @@ def batch_plan(rows: Tensor, batch_size: int) -> list[Tensor]:
 
 
 def _share(batch: Tensor, rank: int, world: int) -> Tensor:
-    """One process's part of a batch, made up to two with stand-ins where the batch is too small to go round."""
+    """One process's part of a batch, padded to two images where the batch is too small to go round."""
     own = batch[rank::world]
     return own if len(own) >= 2 else torch.cat([own, batch])[:2]
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .. import files
-from ..models.backbones import SMALL
+from ..backbones import SMALL
 from . import hardware
 from .settings import Settings
 
@@ -25,12 +25,13 @@ class Record:
     numerics: int
     settings: Settings  # with the precision that was used
     data: dict[str, Any]  # name, digest, and the numbers of classes and of training and test images
-    start: str | None  # a digest of the base's first weights, unless the seed drew them
+    start: str | None  # a digest of the backbone's first weights, unless the seed drew them
     parameters: int
     environments: list[dict[str, Any]]  # more than one if the run was resumed elsewhere
     skipped: list[str]  # images that became unreadable during the run
     history: list[dict[str, float]]
     threshold: float | None = None  # of runs by 0.2.0, which called an image unfamiliar if no omega reached it
+    profile: str | None = None  # "demo", "short" or "paper", if a notebook ran it under one
 
     @property
     def accuracy(self) -> float:

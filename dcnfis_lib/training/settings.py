@@ -1,74 +1,145 @@
-"""Every choice behind a run, and the untrained network that those choices give."""
+"""Every choice behind a run, in one flat list, and the untrained network that those choices give."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Literal
 
+import numpy as np
 import torch
+from pydantic import Field, FiniteFloat
+from torch import nn
 
-from .. import checks
+from .. import backbones
 from ..data.batches import Images
 from ..data.dataset import Data
 from ..data.images import Format
-from ..models import backbones, frnn
-from ..models.network import HEADS, Extractor, Network
-from .hardware import PRECISIONS, has_fast_bf16
-from .loop import seeded
-from .recipe import Recipe
+from ..heads import AnchoredHead, FuzzyHead
+from ..messages import bar, checked
+from ..network import Extractor, Head, Network, name_of, seeded
+from .hardware import has_fast_bf16
 
-NORMALISATIONS = ("standard", "pixel-mean", "none")
 LARGEST_NATIVE, DEFAULT_SIDE = 64, 32  # the small backbones take images as they are up to this side, and else resized
-MAX_SIDE, MAX_RULES = 2048, 64
+OWN_SIDE = 224  # both of those, for a user's own backbone
+WARM_UP = 0.15
+Zoom = Annotated[float, Field(ge=-0.9, le=1)]
+
+
+def _one_cycle(progress: float) -> float:
+    return min(0.04 + 0.96 * progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
+
+
+def _steps(*epochs: int) -> Callable[[float], float]:
+    """Tenfold cuts after these of 200 epochs."""
+    return lambda progress: 0.1 ** sum(progress >= epoch / 200 for epoch in epochs)
+
+
+def _extended(progress: float) -> float:
+    """Section V-C: 200 epochs of steps, then 200 from a tenth of the first rate, times 0.96 every second epoch."""
+    if progress < 0.5:
+        return SCHEDULES["imagenet"](2 * progress)
+    return 0.1 * 0.96 ** math.floor(200 * progress - 100 + 1e-9)
+
+
+# The share of the peak rate, given the share of the run that is done. Fewer epochs compress a schedule.
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "one-cycle": _one_cycle,
+    "constant": lambda progress: 1.0,
+    "resnet": lambda progress: max(_steps(80, 120, 160)(progress), 1e-3),
+    "imagenet": _steps(60, 100, 160, 180),
+    "imagenet-extended": _extended,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Recipe):
-    backbone: str = "lenet"
-    head: str = "fuzzy"
-    size: int | None = None  # the side that images are resized to; None suits the backbone
-    crop: bool = False  # give a timm model its own centre crop, as ImageNet's protocol does, and not the whole image
-    normalise: str = "standard"  # a timm model's own, or by each channel's mean and deviation
+class Settings:
+    """Everything that `train` needs besides the data. docs/api.md explains each field at more length.
+
+    >>> settings = Settings(backbone="resnet20", optimiser="muon", lr=8e-3, flip=True)
+    >>> settings.rate(0.15)  # one cycle peaks after 15% of the run
+    0.008
+    >>> Settings(epochs=0)
+    Traceback (most recent call last):
+    ValueError: epochs should be greater than or equal to 1, not 0.
+    """
+
+    backbone: backbones.Backbone = "lenet"  # a name, an nn.Module, or a function that makes one
+    head: Head = "fuzzy"  # a name, or a class that is called with (n_features, n_classes)
+    rules_per_class: Annotated[int, Field(ge=1, le=64)] = 1  # of the anchored head
     pretrained: bool = False
     frozen: bool = False  # train the head alone, on features computed once
-    precision: str = "auto"
-    rules_per_class: int = 1  # of the anchored head
-    standardise: bool = False  # an FRNN base's last maps
-    set_aside: int = 0  # training images that are not trained on, and calibrate the flag for unfamiliar images
+    standardise: bool = False  # an FRNN backbone's last maps
+
+    size: Annotated[int, Field(ge=backbones.MIN_SIDE, le=2048)] | None = None  # of images; None suits the backbone
+    crop: bool = False  # give a timm model its own centre crop, as ImageNet's protocol does, and not the whole image
+    normalise: Literal["standard", "pixel-mean", "none"] = "standard"  # a timm model's own, or by each channel
+    set_aside: Annotated[int, Field(ge=0)] = 0  # the size of the calibration split, which is not trained on
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    epochs: Annotated[int, Field(ge=1)] = 10
+    batch_size: Annotated[int, Field(ge=2)] = 128  # over all processes together
+    optimiser: Literal["adam", "adamw", "muon", "sgd"] = "adamw"
+    lr: Annotated[FiniteFloat, Field(gt=0)] = 1e-3  # the peak learning rate
+    head_rate: Annotated[FiniteFloat, Field(gt=0)] = 1.0  # the head's learning rate, as a multiple of that
+    schedule: Literal["one-cycle", "constant", "resnet", "imagenet", "imagenet-extended"] = "one-cycle"
+    weight_decay: Annotated[FiniteFloat, Field(ge=0)] = 0.0  # of the backbone's kernels; L2 under "adam" and "sgd"
+    label_smoothing: Annotated[float, Field(ge=0, le=1)] = 0.0
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    flip: bool = False  # mirror half of the images left to right
+    shift: Annotated[float, Field(ge=0, le=0.5)] = 0.0  # up to this share of the side, along each axis
+    rotate: Annotated[float, Field(ge=0, le=0.5)] = 0.0  # up to this share of a full turn, either way
+    zoom: tuple[Zoom, Zoom] = (0.0, 0.0)  # range of the change in the field of view: negative zooms in
+    subpixel: bool = False  # shift by fractions of a pixel too, which blurs; rotating or zooming implies it
+    fill: Literal["nearest", "reflect"] = "nearest"  # what appears beyond the edge
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.one_of("head", self.head, HEADS)
-        checks.one_of("normalise", self.normalise, NORMALISATIONS)
-        checks.one_of("precision", self.precision, ["auto", *PRECISIONS])
-        checks.flag("pretrained", self.pretrained)
-        checks.flag("crop", self.crop)
-        checks.flag("frozen", self.frozen)
-        checks.within("rules_per_class", self.rules_per_class, 1, MAX_RULES, whole=True)
-        checks.within("set_aside", self.set_aside, 0, whole=True)
-        checks.flag("standardise", self.standardise)
-        if self.standardise and self.backbone not in frnn.BASES:
-            raise ValueError(f"Only the FRNN paper's backbones take standardise=True, and {self.backbone} is not one.")
+        for field in fields(self):
+            value = getattr(self, field.name)
+            value = value.item() if isinstance(value, np.generic) else tuple(value) if type(value) is list else value
+            if field.name == "head" and value in (FuzzyHead, AnchoredHead):
+                value = "fuzzy" if value is FuzzyHead else "anchored"
+            if not (field.name == "head" and str(value).startswith(backbones.OWN)):  # as a record names one
+                checked(field.name, value, field.type)  # its result is not used: 1.0 for 1 would rename a stored run
+            object.__setattr__(self, field.name, value)
+        if isinstance(self.head, nn.Module):
+            raise ValueError(f"Pass the head's class, {type(self.head).__name__}, and not an instance of it.")
+        if self.standardise and self.backbone not in backbones.FRNN:
+            raise ValueError("Only the FRNN paper's backbones take standardise=True.")
         if self.rules_per_class > 1 and self.head != "anchored":
             raise ValueError("Only head='anchored' can have several rules for each class.")
-        if self.size is not None:
-            checks.within("size", self.size, backbones.MIN_SIDE, MAX_SIDE, whole=True)
         if self.pretrained and self.backbone in backbones.SMALL:
             raise ValueError(f"{self.backbone} has no pretrained weights. Try backbone='resnet18.a1_in1k'.")
         if self.frozen and self.augments:
-            raise ValueError("A frozen base sees each image once, so it cannot augment. Pass frozen=False to do so.")
+            raise ValueError("A frozen backbone sees each image once, so it cannot augment. Pass frozen=False.")
 
-    def precision_on(self, device: torch.device) -> str:
+    @property
+    def augments(self) -> bool:
+        return bool(self.flip or self.shift or self.rotate or any(self.zoom))
+
+    def rate(self, progress: float) -> float:
+        """The learning rate once that share of the run is done."""
+        return self.lr * SCHEDULES[self.schedule](progress)
+
+    def named(self) -> "Settings":
+        """As a record holds them: with a name in place of a user's own backbone or head."""
+        return replace(self, backbone=name_of(self.backbone), head=name_of(self.head))  # type: ignore[arg-type]
+
+    def precision_on(self, device: torch.device) -> Literal["fp32", "bf16"]:
         if self.precision != "auto":
             return self.precision
-        small = self.frozen or self.backbone in ["lenet", *frnn.BASES]  # bfloat16 would not repay its conversions
-        return "bf16" if has_fast_bf16(device) and not small else "fp32"
+        # In small networks bfloat16 would not repay its conversions, and a user's own may not be made for it.
+        deep = backbones.is_pooled(self.backbone) and not self.frozen and not backbones.is_own(self.backbone)
+        return "bf16" if has_fast_bf16(device) and deep else "fp32"
 
     @property
     def architecture(self) -> str:
         """The backbone's name, without the folder or repository that its weights came from."""
-        return backbones.described(self.backbone).name if backbones.is_stored(self.backbone) else self.backbone
+        return backbones.described(self.backbone).name if backbones.is_stored(self.backbone) else name_of(self.backbone)
 
     def format(self, data: Data) -> Format:
         white = data.train.white
-        if self.backbone not in backbones.SMALL:
+        if backbones.is_timm(self.backbone):
             config = backbones.described(self.backbone).config
             channels, height, width = config["input_size"]
             small = data.size and max(data.size) <= LARGEST_NATIVE  # such images have no margin to crop
@@ -81,33 +152,37 @@ class Settings(Recipe):
             return Format(
                 channels, self.size or height, self.size or width, crop, config["interpolation"], squash, white
             )
-        if not self.size and data.size and all(backbones.MIN_SIDE <= side <= LARGEST_NATIVE for side in data.size):
-            return Format(data.channels, *data.size, white=white)
-        return Format(data.channels, self.size or DEFAULT_SIDE, self.size or DEFAULT_SIDE, white=white)
+        own, channels = backbones.is_own(self.backbone), data.channels
+        if isinstance(self.backbone, nn.Module):  # one that was made for colour is given grey images in colour
+            first = next((layer for layer in self.backbone.modules() if isinstance(layer, nn.Conv2d)), None)
+            channels = 3 if first and first.in_channels == 3 else channels
+        least, most, side = (1, OWN_SIDE, OWN_SIDE) if own else (backbones.MIN_SIDE, LARGEST_NATIVE, DEFAULT_SIDE)
+        if not self.size and data.size and all(least <= one <= most for one in data.size):
+            return Format(channels, *data.size, white=white)
+        return Format(channels, self.size or side, self.size or side, white=white)
 
     def network(self, data: Data) -> Network:
-        """Seeded. The base is drawn first, so the two heads of one seed start from the same base."""
+        """Seeded. The backbone is drawn first, so all heads of one seed start from the same backbone."""
         return self.build(self.format(data), len(data.classes))
 
     def build(self, format: Format, classes: int, weights: bool = True, arguments: dict | None = None) -> Network:
         """Without `weights`, a pretrained backbone is built as they need it, but they are not fetched."""
         with seeded(self.seed, torch.device("cpu")):
-            base = backbones.build(self.backbone, format.shape, self.pretrained, weights, arguments)
-            return Network(
-                self.backbone, self.head, format.shape, classes, base, self.rules_per_class, self.standardise
-            )
+            parts = self.backbone, self.head, format.shape, classes, self.rules_per_class, self.standardise
+            return Network(*parts, pretrained=self.pretrained, weights=weights, arguments=arguments)
 
     def calibrate(self, extractor: Extractor, data: Data) -> None:
         """Set the normalisation, from the training split alone."""
         if self.normalise == "none":
             return
-        if self.normalise == "standard" and self.backbone not in backbones.SMALL:
+        if self.normalise == "standard" and backbones.is_timm(self.backbone):
             config = backbones.described(self.backbone).config
             mean, std = (torch.tensor(config[name])[:, None, None] for name in ("mean", "std"))
         else:
             plan = torch.from_numpy(data.train.order).split(256)
             moments = torch.zeros(2, *extractor.mean.shape, dtype=torch.float64)
-            for images, _ in Images(data.train, self.format(data), torch.device("cpu")).batches(plan):
+            batches = Images(data.train, self.format(data), torch.device("cpu")).batches(plan)
+            for images, _ in bar(batches, "measuring the mean", len(plan)):
                 moments += torch.stack([images.sum(dim=0), images.square().sum(dim=0)]).double() / len(data.train)
             if self.normalise == "pixel-mean":
                 mean, std = moments[0], torch.ones(())

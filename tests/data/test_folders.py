@@ -11,7 +11,7 @@ from PIL import Image
 
 import dcnfis_lib
 from dcnfis_lib import fit, load_data
-from dcnfis_lib.data import archives, images
+from dcnfis_lib.data import images, unpack
 
 SPLIT = {"train/blue": 3, "train/green": 3, "train/red": 3, "val/blue": 2, "val/green": 2, "val/red": 2}
 
@@ -145,13 +145,13 @@ def test_a_zip_stays_inside_its_target(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         for name in "../../one.png", "..\\..\\two.png", f"{tmp_path}/three.png":
             archive.writestr(name, "x")
-    target = archives.unpack(tmp_path / "a.zip")
+    target = unpack(tmp_path / "a.zip")
     assert [path.is_relative_to(target) for path in tmp_path.rglob("*.png")] == [True] * 3
 
 
 def test_oversized_and_damaged_zips_are_refused(tree, tmp_path, monkeypatch):
     path = shutil.make_archive(tmp_path / "pets", "zip", tree(SPLIT))
-    monkeypatch.setattr(archives, "MAX_BYTES", 1000)
+    monkeypatch.setattr("dcnfis_lib.data.MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="limits"):
         load_data(path)
     os.truncate(path, 500)

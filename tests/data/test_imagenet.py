@@ -4,7 +4,7 @@ import pytest
 import torchvision
 
 from dcnfis_lib import load_data
-from dcnfis_lib.data import imagenet
+from dcnfis_lib.data import folders
 
 TENCH, CRANE, OTHER_CRANE = WNIDS = "n01440764", "n02012849", "n03126707"
 NAMES = ["tench (n01440764)", "crane (n02012849)", "crane (n03126707)"]
@@ -74,7 +74,7 @@ def test_imagenette_by_name(tree, monkeypatch):
 
 
 def test_complete_ilsvrc_is_recognised_despite_an_unreadable_image(tree, monkeypatch):
-    monkeypatch.setattr(imagenet, "SIZES", (6, 6, 3))
+    monkeypatch.setattr(folders, "IMAGENET_SIZES", (6, 6, 3))
     (root := tree(SORTED)).joinpath(f"val/{TENCH}/0.png").write_bytes(b"")
     with pytest.warns(match="unreadable"):
         assert load_data(root).name == "imagenet"

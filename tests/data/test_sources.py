@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torchvision
 
+from dcnfis_lib import data as sources
 from dcnfis_lib import load_data
-from dcnfis_lib.data import sources
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.integers(0, 256, (30, 16, 16), dtype=np.uint8), np.arange(30, dtype=np.uint8) % 3

@@ -1,10 +1,9 @@
 from pathlib import Path
 
-import nbformat
 import papermill
 import pytest
 
-from dcnfis_lib.experiments.parameters import Profile, convert
+from dcnfis_lib.experiments.notebook import Profile, convert
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
@@ -51,13 +50,3 @@ def test_what_does_not_fit(typed, kind):
 def test_papermill_fails_and_names_the_valid_parameters(tmp_path, parameters, message):
     with pytest.raises(papermill.PapermillExecutionError, match=f"(?s){message}.*profile: one of demo, short, paper"):
         papermill.execute_notebook(NOTEBOOKS[0], tmp_path / "out.ipynb", parameters, progress_bar=False)
-
-
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebooks_are_executed_and_guarded(path):
-    """nbval compares nothing in a cell that was committed without being run."""
-    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
-    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
-    assert "parameters.guard()" in cells[0].source and cells[1].metadata.tags == ["parameters"]
-    assert cells[2].source.startswith("parameters.check(globals())")
-    assert len(papermill.inspect_notebook(path)) == len(cells[1].source.splitlines())

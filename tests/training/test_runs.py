@@ -5,32 +5,32 @@ import sys
 import warnings
 from dataclasses import replace
 
+import nbformat
 import numpy as np
 import pytest
 import torch
+from nbclient import NotebookClient
 from torch import nn
 
 import dcnfis_lib as dc
 from dcnfis_lib.data import batches
-from dcnfis_lib.training import features, hardware
-from dcnfis_lib.training.loop import NUMERICS, Trainer
-from dcnfis_lib.training.muon import orthogonalise
-from dcnfis_lib.training.recipe import Recipe
+from dcnfis_lib.training import Run, hardware, loop
+from dcnfis_lib.training.loop import NUMERICS
+from dcnfis_lib.training.optimisers import orthogonalise
 from dcnfis_lib.training.records import FORMAT, Record
-from dcnfis_lib.training.runs import Run
 
 QUICK = dc.Settings(epochs=3, batch_size=64, flip=True, shift=0.1, optimiser="muon", lr=5e-3, precision="fp32")
 
 
 def before_epoch(monkeypatch, number, action):
-    original = Trainer.train_epoch
+    original = loop.train_epoch
 
-    def train_epoch(self, feed, epoch):
-        if epoch + 1 == number:
-            action(self)
-        return original(self, feed, epoch)
+    def train_epoch(model, *others):
+        if others[-1] + 1 == number:
+            action(model)
+        return original(model, *others)
 
-    monkeypatch.setattr(Trainer, "train_epoch", train_epoch)
+    monkeypatch.setattr(loop, "train_epoch", train_epoch)
 
 
 def test_numerics_are_pinned(small):
@@ -90,7 +90,7 @@ def test_a_killed_run_resumes_to_the_same_result(small, monkeypatch, tmp_path, c
 
 
 def test_an_interrupted_run_with_batch_norm_resumes_too(small, monkeypatch, tmp_path, same_weights):
-    def interrupt(trainer):
+    def interrupt(model):
         raise KeyboardInterrupt
 
     tiny = replace(small, train=small.train.take(slice(17)), test=small.test.take(slice(4)))
@@ -126,7 +126,7 @@ def test_a_finished_run_is_reused_in_any_order_of_images(small, monkeypatch, tmp
     shuffled = replace(small, name="copy", train=small.train.take(np.random.default_rng(0).permutation(600)))
     first = dc.train(small, QUICK)
     with monkeypatch.context() as patch:
-        patch.delattr(Trainer, "fit")
+        patch.delattr(loop, "train")
         assert dc.train(shuffled, QUICK).record == first.record
     monkeypatch.setenv("DCNFIS_RUNS", str(tmp_path / "other"))
     assert same_weights(first.network, dc.train(shuffled, QUICK).network)
@@ -135,12 +135,12 @@ def test_a_finished_run_is_reused_in_any_order_of_images(small, monkeypatch, tmp
 def test_whatever_changes_the_result_changes_the_run(small, model):
     changes = [{}, {"seed": 1}, {"lr": 1e-4}, {"precision": "bf16"}, {"head": "dense"}, {"flip": False}, {"size": 32}]
     runs = [Run(small, replace(QUICK, **change)) for change in changes]
-    runs += [Run(small.validation(), QUICK), Run(small, QUICK, base=model.network.features)]
+    runs += [Run(small.validation(), QUICK), Run(small, QUICK, start=model.network.features)]
     assert len({run.name for run in runs}) == len(runs)
 
 
 def test_nan_stops_with_the_cause_and_keeps_the_checkpoint(small, monkeypatch):
-    before_epoch(monkeypatch, 2, lambda trainer: trainer.learner.head.mu.data.fill_(torch.nan))
+    before_epoch(monkeypatch, 2, lambda model: model.head.mu.data.fill_(torch.nan))
     with pytest.raises(FloatingPointError, match="epoch 2.*lr=0.005.*epoch 1 is kept"):
         (run := Run(small, QUICK)).finish()
     weights = torch.load(run.folder / "checkpoint.pt")[0]
@@ -160,7 +160,7 @@ def test_streaming_equals_keeping_on_the_device(tree, monkeypatch, tmp_path, wor
 def test_an_image_lost_while_streaming_costs_no_progress(tree, monkeypatch):
     data = dc.load_data(root := tree({"red": 10, "blue": 10}))
     monkeypatch.setattr(batches, "RESIDENT_BYTES", 0)
-    before_epoch(monkeypatch, 2, lambda trainer: (root / data.train.names[0]).unlink())
+    before_epoch(monkeypatch, 2, lambda model: (root / data.train.names[0]).unlink())
     with pytest.warns(match=data.train.names[0]):
         record = Run(data, QUICK).finish()
     assert [epoch["train_images"] for epoch in record.history] == [len(data.train) - n for n in (0, 1, 1)]
@@ -169,15 +169,16 @@ def test_an_image_lost_while_streaming_costs_no_progress(tree, monkeypatch):
 
 @pytest.mark.parametrize("resident_bytes", [0, 2**29])
 def test_frozen_features_are_computed_once_for_both_heads(small, model, monkeypatch, resident_bytes, same_weights):
-    monkeypatch.setattr(features, "CHUNK", 256)
-    monkeypatch.setattr(features, "RESIDENT_BYTES", resident_bytes)
+    monkeypatch.setattr(batches, "CHUNK", 256)
+    monkeypatch.setattr(batches, "RESIDENT_BYTES", resident_bytes)
     settings = dc.Settings(frozen=True, epochs=5, lr=1e-2, batch_size=32)
     for head in "fuzzy", "dense":
-        trained = dc.train(small, replace(settings, head=head), "cpu", base=model.network.features)
+        (run := Run(small, replace(settings, head=head), "cpu", start=model.network.features)).finish()
+        trained = dc.Model.of(run)
         assert same_weights(trained.network.features, model.network.features)
         assert trained.evaluate(small).accuracy == pytest.approx(trained.record.accuracy, abs=1e-6)
         assert trained.record.accuracy > 0.65
-        monkeypatch.delattr(features.Features, "_compute", raising=False)
+        monkeypatch.delattr(batches.Features, "_compute", raising=False)
 
 
 def test_bf16_trains(small):
@@ -226,7 +227,7 @@ def test_normalisation_comes_from_the_training_split(small):
 
 
 def test_the_papers_resnet_schedule():
-    rates = [Recipe(schedule="resnet").rate((epoch - 1) / 200) for epoch in (1, 80, 81, 120, 121, 160, 161, 200)]
+    rates = [dc.Settings(schedule="resnet").rate((epoch - 1) / 200) for epoch in (1, 80, 81, 120, 121, 160, 161, 200)]
     assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-4, 1e-5, 1e-5, 1e-6, 1e-6])
 
 
@@ -238,7 +239,7 @@ def test_muon_approaches_the_orthogonal_factor(shape):
 
 @pytest.mark.parametrize("resident_bytes", [0, 2**29])
 def test_images_damaged_between_restarts_cost_no_progress(tree, monkeypatch, capsys, resident_bytes):
-    def interrupt(trainer):
+    def interrupt(model):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(batches, "RESIDENT_BYTES", resident_bytes)
@@ -289,10 +290,33 @@ def test_truncated_caches_are_made_again_and_a_truncated_run_says_what_to_do(tre
 
 def test_streaming_starts_no_process_and_keeps_few_files_open(tree, model, monkeypatch):
     monkeypatch.setattr(multiprocessing.process.BaseProcess, "start", None)
-    for module in batches, features:
-        monkeypatch.setattr(module, "RESIDENT_BYTES", 0)
-    monkeypatch.setattr(features, "CHUNK", 1)
+    monkeypatch.setattr(batches, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(batches, "CHUNK", 1)
     train = dc.load_data(tree({"red": 700, "blue": 700})).train
-    stored = features.Features(model.network.features, train, model.format, model.device)
+    stored = batches.Features(model.network.features, train, model.format, model.device)
     assert len(stored.chunks) <= 64
     torch.testing.assert_close(stored[torch.arange(len(train))], model.features(train), atol=1e-4, rtol=0)
+
+
+def test_a_record_states_its_profile_which_is_no_part_of_its_name(small):
+    plain, stated = dc.train(small, QUICK), dc.train(small, QUICK, profile="short")
+    assert plain.record.profile is None and stated.record == replace(plain.record, profile="short")
+    assert Run(small, QUICK).record().profile == "short"
+
+
+STOPPED = """
+import os, signal, dcnfis_lib as dc
+from dcnfis_lib.training import loop
+loop.score = lambda *_: os.kill(os.getpid(), signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+data = dc.load_data().validation(0.9)
+dc.fit(data, verbose=False)
+"""
+
+
+def test_stopping_a_run_prints_one_line_in_a_script_and_in_a_kernel():
+    job = subprocess.run([sys.executable, "-c", STOPPED], capture_output=True, text=True)
+    assert job.returncode and job.stderr.startswith("Stopped. Run the same") and job.stderr.count("\n") == 1
+    cell = nbformat.v4.new_code_cell(STOPPED)
+    NotebookClient(nbformat.v4.new_notebook(cells=[cell]), allow_errors=True).execute()
+    assert [output.traceback for output in cell.outputs] == [job.stderr.splitlines()]

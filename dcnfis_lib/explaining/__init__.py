@@ -1,1 +1,0 @@
-"""Medoids, saliency maps and rules in words. Knows nothing of training."""

@@ -1,1 +1,0 @@
-"""Heads, backbones and the network that joins them. Knows nothing of data sets."""

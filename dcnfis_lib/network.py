@@ -1,0 +1,200 @@
+"""A whole classifier (normalisation, backbone and head), and the digests that identify one."""
+
+import copy
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import backbones
+from .heads import AnchoredHead, DenseHead, FuzzyHead
+
+Head = Literal["dense", "fuzzy", "anchored"] | Callable[..., Any]  # a name, or the user's own class
+LIBRARIES = ("builtins", "torch", "torchvision", "timm", __package__)  # whose code is not the user's
+
+
+class Extractor(nn.Module):
+    """Maps images in [0, 1], shaped [batch, *shape], to features."""
+
+    mean: Tensor
+    std: Tensor
+    code = ""  # `code_digest`, if the backbone is the user's own
+
+    def __init__(self, backbone: nn.Module, shape: tuple[int, int, int], own: bool = False) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("std", torch.ones(shape[0], 1, 1))
+        self.base = backbone  # stored weights are keyed by this name
+        # Channels-last is faster, but a user's module may call `view`, which it breaks.
+        self.layout = torch.contiguous_format if own else torch.channels_last
+
+    @property
+    def backbone(self) -> nn.Module:
+        return self.base
+
+    def forward(self, images: Tensor) -> Tensor:
+        # A copy also restrides one-channel images, whose strides fit both layouts.
+        return self.base(((images - self.mean) / self.std).clone(memory_format=self.layout))
+
+
+class Network(nn.Module):
+    """Maps images in [0, 1] to logits: `head(features(images))`. `options` go to `backbones.build`."""
+
+    def __init__(
+        self,
+        backbone: backbones.Backbone,
+        head: Head,
+        shape: tuple[int, int, int],
+        n_classes: int,
+        rules_per_class: int = 1,
+        standardise: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        module = backbones.build(backbone, shape, **options)
+        if standardise:
+            assert isinstance(module, nn.Sequential)
+            module[-1] = backbones.StandardisedFlatten(module)
+        self.features, images = Extractor(module, shape, backbones.is_own(backbone)), torch.zeros(2, *shape)
+        problem = f"{name_of(backbone)} cannot take {shape[1]}x{shape[2]} images with {shape[0]} channel(s)"
+        x = _output(self.features, images[:1], f"{problem}, and give [batch, features]. Try another size")
+        self.n_features, self.n_classes, self.code = x.shape[1], n_classes, ""
+        self.head: nn.Module
+        if head == "dense":
+            self.head = DenseHead(self.n_features, n_classes, hidden=84 if backbone == "lenet" else 0)
+        elif head == "fuzzy":
+            self.head = FuzzyHead(self.n_features, n_classes)
+        elif head == "anchored":
+            self.head = AnchoredHead(self.n_features, n_classes, rules_per_class, backbones.is_pooled(backbone))
+        else:
+            self.head, problem = head(self.n_features, n_classes), f"{name_of(head)} must give [batch, {n_classes}]"
+            if (width := _output(self.head, x, problem).shape[1]) != n_classes:
+                raise ValueError(f"{problem}, not [batch, {width}].")
+            self.code = code_digest(WithPenalty(nn.Identity(), self.head), x.repeat(2, 1), torch.arange(2))
+        if backbones.is_own(backbone):
+            self.features.code = code_digest(self.features, images)
+            self.code += self.features.code
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images))
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The weights as safetensors needs them: on the CPU, with none sharing memory."""
+        state = self.state_dict().items()
+        return {name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, tensor in state}
+
+
+class WithPenalty(nn.Module):
+    """What is trained: it gives the logits, and the head's own loss for each image if the head has one."""
+
+    def __init__(self, backbone: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.base, self.head = backbone, head  # checkpoints are keyed by these names
+
+    def forward(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        features, penalty = self.base(inputs), getattr(self.head, "penalty", None)
+        logits = self.head(features).float()
+        return logits, penalty(features, labels.clamp(min=0)) if penalty else logits.new_zeros(len(logits))
+
+
+def name_of(part: backbones.Backbone) -> str:
+    """What a backbone or head is called in records."""
+    return part if isinstance(part, str) else backbones.OWN + getattr(part, "__name__", type(part).__name__)
+
+
+def _output(module: nn.Module, inputs: Tensor, problem: str) -> Tensor:
+    try:
+        with evaluating(module), torch.no_grad():
+            output = module(inputs)
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise ValueError(f"{problem}. ({error})") from error
+    if not isinstance(output, Tensor) or output.ndim != 2:
+        raise ValueError(f"{problem}. (It gives {getattr(output, 'shape', type(output).__name__)}.)")
+    return output
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which every submodule gets its own mode back."""
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Repeatable randomness and kernels inside; the caller's generators and flags are untouched outside."""
+    before = torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
+        (torch if accelerators else torch.default_generator).manual_seed(seed)
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = before
+
+
+def weights_digest(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in module.state_dict().items():
+        digest.update(name.encode() + _bytes(tensor))
+    return digest.hexdigest()[:16]
+
+
+def code_digest(module: nn.Module, *inputs: Tensor) -> str:
+    """Identifies what a module computes: by the code of its classes, and the operations of one training step.
+
+    The operations catch what lies outside the classes, such as a function that it calls or a constant that it reads.
+    """
+    kinds = [kind for part in module.modules() for kind in type(part).__mro__]
+    own = [kind for kind in kinds if kind.__module__.partition(".")[0] not in LIBRARIES]
+    codes = [getattr(member, "__code__", None) for kind in own for member in vars(kind).values()]
+    module, inputs = copy.deepcopy(module).train(), (inputs[0].clone().requires_grad_(), *inputs[1:])
+    with seeded(0, torch.device("cpu")), torch.enable_grad(), _Trace([*module.parameters(), *module.buffers()]) as log:
+        log.results |= {id(tensor): (place, tensor) for place, tensor in enumerate(inputs, len(log.results))}
+        outputs = module(*inputs)
+        total = torch.stack([one.sum() for one in (outputs if isinstance(outputs, tuple) else [outputs])]).sum()
+        if total.requires_grad:
+            total.backward()
+    return hashlib.sha256(re.sub(r"0x\w+", "", repr([log.steps, log.described(codes)])).encode()).hexdigest()[:16]
+
+
+class _Trace(TorchDispatchMode):
+    """Lists each operation with its arguments. A weight or an earlier result goes by its number, not its values."""
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        super().__init__()
+        self.results = {id(tensor): (place, tensor) for place, tensor in enumerate(weights)}
+        self.steps: list[object] = []
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        self.steps.append([str(operation), self.described([args, [*(kwargs or {}).items()]])])
+        result = operation(*args, **kwargs or {})
+        for one in result if isinstance(result, tuple | list) else [result]:
+            self.results.setdefault(id(one), (len(self.results), one))
+        return result
+
+    def described(self, value: object) -> object:
+        if isinstance(value, Tensor):
+            known = self.results.get(id(value))
+            return f"#{known[0]}" if known else hashlib.sha256(_bytes(value)).hexdigest()
+        if isinstance(value, CodeType):
+            return [value.co_code, value.co_names, self.described(value.co_consts)]
+        if isinstance(value, frozenset):
+            return sorted(map(repr, value))
+        return [self.described(one) for one in value] if isinstance(value, tuple | list) else value
+
+
+def _bytes(tensor: Tensor) -> bytes:
+    return tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()

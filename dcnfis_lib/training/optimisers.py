@@ -1,0 +1,65 @@
+"""The optimisers that settings name. One of them, Muon, is written here."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+from .settings import Settings
+
+MOMENTUM = 0.9
+QUINTIC = 3.4445, -4.7750, 2.0315  # Newton-Schulz coefficients that push singular values towards 1 in five rounds
+
+
+def choose(settings: Settings, backbone: nn.Module, head: nn.Module) -> list[torch.optim.Optimizer]:
+    """Nothing in a head is decayed, so that all heads get the same treatment."""
+    kernels = [p for p in backbone.parameters() if p.ndim > 1]
+    rest = [p for p in backbone.parameters() if p.ndim <= 1]
+    groups = [{"params": rest + list(head.parameters()), "weight_decay": 0.0}]
+    if settings.head_rate != 1:
+        apart = {"params": list(head.parameters()), "weight_decay": 0.0, "share": settings.head_rate}
+        groups = [{"params": rest, "weight_decay": 0.0}, apart]
+    extra: list[torch.optim.Optimizer] = []
+    if kernels and settings.optimiser == "muon":
+        extra.append(Muon(kernels, settings.lr, settings.weight_decay))
+    elif kernels:
+        groups.append({"params": kernels, "weight_decay": settings.weight_decay})
+    if settings.optimiser == "sgd":
+        return [torch.optim.SGD(groups, settings.lr, momentum=0.9)]
+    kind = torch.optim.Adam if settings.optimiser == "adam" else torch.optim.AdamW
+    return [kind(groups, settings.lr, eps=1e-7, fused=True), *extra]
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum whose update is made nearly orthogonal (Jordan et al., 2024).
+
+    torch.optim.Muon refuses convolution kernels and computes in bfloat16, which most CPUs only emulate.
+    """
+
+    def __init__(self, kernels: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+        super().__init__(kernels, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for kernel in group["params"]:
+                if kernel.grad is None:
+                    continue
+                gradient, state = kernel.grad.flatten(1), self.state[kernel]
+                if not state:
+                    state["momentum"] = torch.zeros_like(gradient)
+                update = orthogonalise(gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM))
+                size = 0.2 * max(update.shape) ** 0.5  # AdamW's typical update size, so that one rate serves both
+                kernel.mul_(1 - group["lr"] * group["weight_decay"])
+                kernel.sub_(update.reshape(kernel.shape), alpha=group["lr"] * size)
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalise(matrix.T).T
+    a, b, c = QUINTIC
+    x = matrix / matrix.norm().clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import dcnfis_lib as dc
+from dcnfis_lib import files, plots
+from dcnfis_lib.data import STANDARD
+from dcnfis_lib.data.table import PUBLISHED
+from dcnfis_lib.experiments import evidence
+from dcnfis_lib.experiments.__main__ import publish, rescore
+from dcnfis_lib.experiments.notebook import definitions
+from dcnfis_lib.training import Run
+
+table_i = definitions("02_benchmarks")
+
+
+@pytest.fixture
+def record(model):
+    """A record of LeNet on MNIST whose test accuracy goes from 99% to `last`."""
+
+    def make(last=0.9, profile="short", name="mnist", modified=False, **changes):
+        return replace(
+            model.record,
+            name=f"run-{name}-{modified}",
+            settings=replace(table_i.recipe(profile, "mnist", "lenet"), precision="fp32", **changes),
+            profile=profile,
+            data={"name": name, "digest": next(digest for digest, known in PUBLISHED.items() if known == "mnist")},
+            environments=[{"commit": "abc", "modified": modified}],
+            history=[{"test_accuracy": 0.99}, {"test_accuracy": last}],
+        )
+
+    return make
+
+
+@pytest.mark.parametrize("cell", table_i.SHORT)
+def test_the_profiles_keep_their_promises(cell):
+    paper = table_i.recipe("paper", *cell)
+    assert (paper.epochs, paper.batch_size, paper.optimiser, paper.lr) == (200, 128, "adam", 1e-3)
+    assert paper.augments == (cell[0] != "mnist")
+    assert paper.rate(180 / 200) == pytest.approx(1e-3 if cell[1] == "lenet" else 1e-6)
+    assert table_i.recipe("short", *cell).epochs <= 40
+
+
+def test_unlike_runs_are_never_averaged(record):
+    records = [record(0.90), record(0.92, seed=1), record(0.5, lr=0.5), record(0.7, "paper", epochs=10, batch_size=32)]
+    rows = table_i.as_rows("live", [*records, replace(record(0.1), profile=None)])
+    expected = {"short": 91, "short, lr=0.5": 50, "paper, epochs=10, batch_size=32": 70, "no profile": 10}
+    assert rows.groupby("protocol")["last"].mean().to_dict() == expected and set(rows.best) == {99}
+
+
+def test_every_committed_record_keeps_its_name(sample):
+    for record in evidence.recorded() + evidence.recorded(tuning=True):
+        run = Run(sample, replace(record.settings, pretrained=False, frozen=False, backbone="lenet", standardise=False))
+        run.settings, run.weights = record.settings, record.start
+        assert run._folder(record.data["digest"]).name == record.name
+
+
+def test_the_notebooks_recipes_are_those_of_the_recorded_runs():
+    rows = table_i.as_rows("", evidence.recorded())
+    assert rows[rows.protocol.str.fullmatch(table_i.IS_SHORT)].groupby(["data", "backbone", "head"]).ngroups >= 12
+    assert all(record.profile for record in evidence.recorded())
+
+
+def test_publish_copies_benchmarks_and_figures_and_refuses_uncommitted_code(small, record, runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "home", lambda: tmp_path)
+    for one in record(), record(name="mnist-validation"), record(name="private"), record(modified=True):
+        one.write(runs / one.name / "record.json")
+    plots.photos([small.test.image(0)], [""]).keep("fig01")
+    with pytest.raises(ValueError, match="uncommitted code made these: run-mnist-True"):
+        publish()
+    assert not evidence.folder().exists()
+    (runs / "run-mnist-True/record.json").unlink()
+    publish()
+    assert evidence.recorded() == [record()] and evidence.recorded(tuning=True) == [record(name="mnist-validation")]
+    assert (tmp_path / "figures/fig01.png").exists()
+
+
+def test_every_committed_record_opens_and_is_whole():
+    records = evidence.recorded() + evidence.recorded(tuning=True)
+    assert records
+    for record in records:
+        assert record.committed and not record.skipped and len(record.history) == record.settings.epochs
+        if record.data["name"] in STANDARD:
+            assert PUBLISHED[record.data["digest"]] == record.data["name"]
+
+
+def test_the_shipped_model_opens_whole_and_is_the_recorded_one(sample):
+    model = dc.load(files.home() / "data/models/resnet29_fashion.safetensors")
+    assert replace(model.record, profile="short") in evidence.recorded() and model.record.settings.normalise == "none"
+    assert model.rules().images.sum() == 60_000 and len(model.gallery.thumbnails) == model.rules().medoid.count()
+    some = replace(sample, test=sample.test.take(slice(500)))
+    assert model.evaluate(some).accuracy == pytest.approx(model.record.accuracy, abs=0.03)
+    assert model.explain(sample.test.image(0)).label == "Ankle boot"
+    assert model.rules().medoid_class.tolist() == model.classes and not model.record.settings.label_smoothing
+    assert model.record.accuracy >= 0.944, "the paper's figure"
+
+
+def test_rescore_holds_a_model_to_its_record(model, small, tmp_path, capsys):
+    splits = {"train": small.train, "test": small.test}
+    arrays = {f"{x}_{name}": a for name, s in splits.items() for x, a in [("x", s.pixels), ("y", s.labels)]}
+    np.savez(data := tmp_path / "small.npz", **arrays, classes=small.classes)
+    model.save(path := tmp_path / "a.safetensors")
+    rescore(path, data)
+    assert f"recorded {model.record.accuracy:.2%}" in capsys.readouterr().out
+    replace(model, record=replace(model.record, history=[{"test_accuracy": 0.99}])).save(path)
+    with pytest.raises(ValueError, match="differs"):
+        rescore(path, data)

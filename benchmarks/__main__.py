@@ -14,6 +14,7 @@ BENCHMARKS = {
     "head": head.run,
     "maxmin": maxmin.run,
     "step": training.step,
+    "savings": training.savings,
     "throughput": training.throughput,
     "medoid": medoid.run,
     "tree": scale.tree,

@@ -2,6 +2,8 @@
 
 import statistics
 from collections.abc import Callable, Iterator
+from typing import Any
+from unittest.mock import patch
 
 import torch
 from PIL import Image
@@ -9,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from dcnfis_lib import Settings, load_data
+from dcnfis_lib import Settings, backbones, load_data
 from dcnfis_lib.backbones import Conv, GlobalAverage
 from dcnfis_lib.data.batches import Images
 from dcnfis_lib.data.dataset import Split
@@ -25,6 +27,24 @@ def step(device: torch.device) -> Iterator[str]:
     change = fuzzy / dense - 1
     times = f"dense {dense * 1e3:.0f} ms, fuzzy {fuzzy * 1e3:.0f} ms"
     yield f"ResNet29 {times}: {change:+.1%} (target 3%: {verdict(change <= 0.03)})"
+
+
+def savings(device: torch.device) -> Iterator[str]:
+    """What each of ResNet29's two optimisations saves. One that saves under 5% should be deleted."""
+
+    def with_bias_gradient(conv: Conv, x: Tensor) -> Tensor:
+        if conv.kernel_size == (3, 3) and conv.stride == (1, 1) and backbones.winograd_pays(x):
+            return backbones.winograd(x, conv.weight).add_(conv.get_parameter("bias")[:, None, None])
+        return nn.Conv2d.forward(conv, x)
+
+    epoch = _ours("resnet29", "fuzzy", 2 * BATCH, device)
+    undone: dict[str, Any] = {
+        "Winograd's algorithm": patch.object(backbones, "winograd_pays", lambda x: False),
+        "skipping the biases' gradients": patch.object(Conv, "forward", with_bias_gradient),
+    }
+    ours, *others = medians([epoch, *(change(lambda: epoch()) for change in undone.values())], rounds=40)
+    for name, seconds in zip(undone, others, strict=True):
+        yield f"without {name}, a step takes {seconds / ours - 1:+.1%} (target 5%: {verdict(seconds >= 1.05 * ours)})"
 
 
 def throughput(device: torch.device) -> Iterator[str]:

@@ -101,7 +101,8 @@ def _draw_clauses(figure: "SubFigure", decision: Decision, label: str, rival: st
     if decision.linear is not None:
         bars["the two rules' weights"] = decision.linear
     bars["their sum: the gap\nbetween the scores"] = decision.gap
-    axes = figure.add_subplot(title="What decided")
+    axes, beside = figure.subplots(1, 2, width_ratios=[7, 6])
+    axes.set_title("What decided")
     colours = [BLUE if value >= 0 else ORANGE for value in bars.values()][:-1] + [GREY]
     axes.bar_label(axes.barh(range(len(bars)), list(bars.values()), 0.5, color=colours), fmt="{:+z.2f}", padding=2)
     axes.set_yticks(range(len(bars)), list(bars), fontsize=8)
@@ -110,9 +111,9 @@ def _draw_clauses(figure: "SubFigure", decision: Decision, label: str, rival: st
     room = 0.4 * (high - low) or 1
     axes.set(xlim=(low - room * (low < 0), high + room), ylim=(len(bars) - 0.5, -0.5))
     axes.set_xlabel(f"below 0: for {rival}\nabove 0: for {label}")
+    beside.set(ylim=axes.get_ylim(), xticks=[], yticks=[], frame_on=False)
     for row, examples in enumerate(decision.examples.values()):
         for column, image in enumerate(examples):
-            place = 1.05 + 0.3 * column, row - 0.45, 0.28, 0.9
-            show_image(axes.inset_axes(place, transform=axes.get_yaxis_transform(), xticks=[], yticks=[]), image)
-    if any(decision.examples.values()):
-        axes.text(1.49, 1.01, "Training images that\nexcite each feature most", ha="center", transform=axes.transAxes)
+            beside.set_title("Training images that\nexcite each feature most")
+            place = column / 3, row - 0.45, 0.31, 0.9
+            show_image(beside.inset_axes(place, transform=beside.get_yaxis_transform(), xticks=[], yticks=[]), image)

@@ -34,7 +34,7 @@ from .training.settings import LARGEST_NATIVE, Settings
 Inputs = Split | Picture | Tensor | Iterable[Picture | Tensor]
 REFERENCE = 5000  # training images that novelty is measured from, shared among the classes, but at least 20 of each
 PHOTOGRAPHS = "resnet50.a1_in1k"
-MOST_ASIDE = 500
+MOST_CALIBRATING = 500
 # Memberships are pixels in [0, 1], and decay would only fight Eq. 1.
 FRNN_RECIPE: dict[str, Any] = {
     "optimiser": "adam",
@@ -299,16 +299,16 @@ class Model:
     def calibrate(self) -> Novelty | None:
         """What measures novelty, computed on first use. A model from a file of format 1 or 2 has none."""
         if self._novelty is None and (train := self._train) is not None:
-            aside = train.set_aside(self.record.settings.set_aside)
+            calibrating = train.calibration(self.record.settings.set_aside)
             rank = pd.Series(train.order).groupby(train.labels[train.order]).cumcount().to_numpy()
-            rows = train.order[(rank < max(REFERENCE // len(self.classes), 20)) | aside[train.order]]
+            rows = train.order[(rank < max(REFERENCE // len(self.classes), 20)) | calibrating[train.order]]
             whole = self.record.settings.frozen or self._gallery is not None  # its features are on disk already
             stored = Features(self.network.features, train if whole else train.take(rows), self.format, self.device)
             places = torch.from_numpy(rows) if whole else torch.arange(len(rows))
             columns = (
                 stored[places].cpu(),
                 stored.detail(places).cpu(),
-                *map(torch.tensor, (train.labels[rows], aside[rows])),
+                *map(torch.tensor, (train.labels[rows], calibrating[rows])),
             )
             self._novelty = Novelty.fit(*columns)
         return self._novelty
@@ -484,9 +484,9 @@ def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
         "weight_decay": 0.05,
     }
     # The calibration split is a tenth, or the fewest images that give a threshold, but never over a quarter.
-    aside = min(max(images // 10, ONE_IN - 1), MOST_ASIDE)
+    calibrating = min(max(images // 10, ONE_IN - 1), MOST_CALIBRATING)
     distinct = len(set(data.train.hashes))
-    common["set_aside"] = aside if aside <= min(distinct // 4, distinct - len(data.classes)) else 0
+    common["set_aside"] = calibrating if calibrating <= min(distinct // 4, distinct - len(data.classes)) else 0
     if backbone in backbones.SMALL and not data.size and data.usual_size:  # a few odd files change nothing
         height, width = data.usual_size
         common["size"] = height if backbones.MIN_SIDE <= height == width <= LARGEST_NATIVE else None

@@ -51,7 +51,7 @@ def test_several_rules_decide_alone_and_survive_saving(anchored, small, tmp_path
 
 
 def test_the_flag_is_calibrated_on_images_that_were_not_trained_on(anchored, small):
-    aside = small.train.take(small.train.set_aside(99))
+    aside = small.train.take(small.train.calibration(99))
     assert anchored.record.history[-1]["train_images"] == 600 - 99 and np.bincount(aside.labels).min() >= 8
     calibrated = anchored.predict(aside).novelty.sort_values()
     assert float(anchored.calibrate().threshold) == pytest.approx(calibrated.iloc[-5], abs=1e-4)
@@ -64,7 +64,7 @@ def test_the_flag_is_calibrated_on_images_that_were_not_trained_on(anchored, sma
 def test_too_few_images_give_no_flag_and_small_classes_are_spared(tree):
     data = dc.load_data(tree({"red": 40, "green": 12, "blue": 3}))
     assert dc.fit(data, epochs=1).predict(data.test).unfamiliar.isna().all()
-    assert np.bincount(data.train.labels[data.train.set_aside(5)]).tolist() == [0, 1, 4]
+    assert np.bincount(data.train.labels[data.train.calibration(5)]).tolist() == [0, 1, 4]
 
 
 def test_a_frozen_backbone_starts_its_centres_at_the_class_means(model, small):

@@ -130,7 +130,7 @@ class Split:
                 held.update(_without(groups, needed)[:1])
         return np.isin(self.groups, list(held))
 
-    def set_aside(self, count: int) -> np.ndarray:
+    def calibration(self, count: int) -> np.ndarray:
         """A seeded mask of `count` different images, from each class in proportion, with the rest of their groups.
 
         A class that is too small for its share to be a whole image is spared. Groups too large to spare are divided.
@@ -143,10 +143,12 @@ class Split:
             classes = table.drop_duplicates("key").sample(frac=1, random_state=0).groupby("label").key
             share = (classes.cumcount() + 1) / classes.transform("size")
             total = sizes[share[share < 1].sort_values(kind="stable").index].cumsum()
-            aside = np.isin(keys, keys[total.index[: total.searchsorted(count) + 1]])
-            if count <= len(set(self.hashes[aside])) <= 1.5 * count and set(self.labels[~aside]) == set(self.labels):
-                return aside
-        raise ValueError(f"Setting {count} images aside would leave a class with none to train on.")
+            calibrating = np.isin(keys, keys[total.index[: total.searchsorted(count) + 1]])
+            if count <= len(set(self.hashes[calibrating])) <= 1.5 * count and set(self.labels[~calibrating]) == set(
+                self.labels
+            ):
+                return calibrating
+        raise ValueError(f"A calibration split of {count} images would leave a class with none to train on.")
 
 
 _COLUMNS = "names", "labels", "hashes", "copies", "groups", "stamps", "pixels", "marks"

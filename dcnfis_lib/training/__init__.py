@@ -172,8 +172,8 @@ class Run:
             else Images(split, self.format, fabric.device, skipped)
             for split in (data.train, data.test)
         ]
-        is_aside = data.train.set_aside(settings.set_aside)[data.train.order]
-        train = sources[0], torch.from_numpy(data.train.order[~is_aside])
+        calibrating = data.train.calibration(settings.set_aside)[data.train.order]
+        train = sources[0], torch.from_numpy(data.train.order[~calibrating])
         test = sources[1], torch.from_numpy(data.test.order)
         if not checkpoint.exists():
             self._start_rules(network, train, fabric.device)

@@ -35,13 +35,13 @@ def _steps(*epochs: int) -> Callable[[float], float]:
 
 
 def _extended(progress: float) -> float:
-    """Section V-C: 200 epochs of steps, then 200 from a tenth of the first rate, times 0.96 every second epoch."""
+    """Section V-C: 200 epochs of steps, then 200 from a tenth of the first learning rate, times 0.96 every second epoch."""
     if progress < 0.5:
         return SCHEDULES["imagenet"](2 * progress)
     return 0.1 * 0.96 ** math.floor(200 * progress - 100 + 1e-9)
 
 
-# The share of the peak rate, given the share of the run that is done. Fewer epochs compress a schedule.
+# The share of the peak learning rate, given the share of the run that is done. Fewer epochs compress a schedule.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "one-cycle": _one_cycle,
     "constant": lambda progress: 1.0,

@@ -58,7 +58,7 @@ def test_a_group_stays_on_one_side_of_every_cut(tree, patients):
     patient = table.set_index("file").patient
     cuts = [(data.train.names, data.test.names)]
     if patients > 3:
-        aside, tuning = data.train.set_aside(19), data.validation()
+        aside, tuning = data.train.calibration(19), data.validation()
         cuts += [(data.train.names[aside], data.train.names[~aside]), (tuning.train.names, tuning.test.names)]
     for one, other in cuts:
         assert len(one) and len(other) and not set(patient[one]) & set(patient[other])

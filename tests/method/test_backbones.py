@@ -54,6 +54,16 @@ def test_missing_weights_stop_with_what_to_do(monkeypatch):
         backbones.build("resnet18", (3, 32, 32), pretrained=True)
 
 
+@pytest.mark.parametrize("side", backbones.TILES)
+def test_winograd_equals_conv2d(side):
+    x, weight = torch.randn(3, 64, side, side, requires_grad=True), torch.randn(5, 64, 3, 3, requires_grad=True)
+    upstream, results = torch.randn(3, 5, side, side), []
+    for y in backbones.winograd(x, weight), nn.functional.conv2d(x.double(), weight.double(), padding=1).float():
+        results.append([y, *torch.autograd.grad(y, [x, weight], upstream)])
+    for ours, exact in zip(*results, strict=True):
+        assert (ours - exact).norm() < 1e-4 * exact.norm()
+
+
 def test_the_bias_gradients_that_training_skips_are_zero(monkeypatch):
     ours = backbones.resnet_v2(1, 20).double()
     stock, x = copy.deepcopy(ours), torch.rand(4, 1, 12, 12, dtype=torch.float64)

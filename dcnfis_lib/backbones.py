@@ -309,14 +309,15 @@ def build(
 def _own(backbone: Callable[..., Any], shape: tuple[int, int, int]) -> nn.Module:
     """A copy of the user's module, so that training leaves theirs as it was, or what their function makes."""
     if isinstance(backbone, nn.Module):
-        return copy.deepcopy(backbone).cpu()
+        outputs = [one for part in backbone.modules() for one in vars(part).values() if getattr(one, "grad_fn", None)]
+        return copy.deepcopy(backbone, {id(one): one.detach() for one in outputs}).cpu()  # deepcopy refuses those
     for arguments in (), shape:
         try:
             inspect.signature(backbone).bind(*arguments)
         except TypeError:
             continue
         if isinstance(made := backbone(*arguments), nn.Module):
-            return _own(made, shape)
+            return made.cpu()
     raise ValueError(
         "A function passed as the backbone must return an nn.Module, given nothing or (channels, height, width)."
     )

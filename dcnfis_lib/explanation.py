@@ -77,7 +77,7 @@ class Explanation:
         title = f"{caption}\n{self!r}".strip()
         if self.decision is None:
             return plots.panels(self.panels, title, width=2.0)
-        with plots.figure(11.5, 4.9, title) as figure:
+        with plots.figure(11.5, 4.8 + 0.2 * title.count("\n"), title) as figure:
             halves = figure.add_gridspec(1, 2)
             plots.draw_panels(figure.add_subfigure(halves[0]), self.panels, width=1.6)
             _draw_clauses(figure.add_subfigure(halves[1]), self.decision, self.label, self.rival)
@@ -111,9 +111,10 @@ def _draw_clauses(figure: "SubFigure", decision: Decision, label: str, rival: st
     room = 0.4 * (high - low) or 1
     axes.set(xlim=(low - room * (low < 0), high + room), ylim=(len(bars) - 0.5, -0.5))
     axes.set_xlabel(f"below 0: for {rival}\nabove 0: for {label}")
-    beside.set(ylim=axes.get_ylim(), xticks=[], yticks=[], frame_on=False)
+    bare: dict = {"xticks": [], "yticks": [], "frame_on": False}
+    beside.set(ylim=axes.get_ylim(), **bare)
     for row, examples in enumerate(decision.examples.values()):
         for column, image in enumerate(examples):
             beside.set_title("Training images that\nexcite each feature most")
             place = column / 3, row - 0.45, 0.31, 0.9
-            show_image(beside.inset_axes(place, transform=beside.get_yaxis_transform(), xticks=[], yticks=[]), image)
+            show_image(beside.inset_axes(place, transform=beside.get_yaxis_transform(), **bare), image)

@@ -1,10 +1,8 @@
 """Where the project's files live, and how they are written."""
 
 import hashlib
-import itertools
 import json
 import os
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -90,15 +88,3 @@ def recall(path: Path, mapped: bool = False) -> np.ndarray | None:
         return np.load(path, mmap_mode="r" if mapped else None)
     except (OSError, ValueError, EOFError):
         return None
-
-
-def new_folder(parent: Path, name: str) -> Path:
-    """Make a folder of that name, or with the first free number after it."""
-    stem = re.sub(r"[^\w .()+-]", "_", name).strip(". ") or "data"
-    for number in itertools.count(1):
-        with suppress(FileExistsError):
-            (folder := parent / (stem if number == 1 else f"{stem}-{number}")).mkdir(parents=True)
-            return folder
-        if not parent.is_dir():
-            break
-    raise NotADirectoryError(f"{parent} is not a folder.")

@@ -177,7 +177,7 @@ RUNNERS_UP = 0.05  # of `hold`, for each rule of the class, so that one which wi
 
 
 class Terms(NamedTuple):
-    """The weights in an anchored head's losses. Notebook 09 gives their formula."""
+    """The weights in an anchored head's losses. In notebook 09's formula, the first three are lambda 1 to 3."""
 
     pull: float
     hold: float  # with ten classes. More classes push a centre harder, so it grows with their square root

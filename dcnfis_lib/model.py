@@ -163,7 +163,7 @@ class Model:
         with torch.no_grad(), evaluating(self.network):
             for pixels in self._batches(images):
                 features = self.network.features(pixels)
-                probability, label = self.head(features).softmax(dim=1).cpu().max(dim=1)
+                probability, label = self.head(features.clone()).softmax(dim=1).cpu().max(dim=1)
                 part = {
                     "label": [self.classes[number] for number in label.tolist()],
                     "probability": probability.numpy(),
@@ -192,7 +192,7 @@ class Model:
             raise ValueError(f"explain takes one image, not {len(pixels)}.")
         with torch.no_grad(), evaluating(self.network):
             features = self.network.features(pixels)
-            scores = self.head(features)[0]
+            scores = self.head(features.clone())[0]  # a user's head may work in place
             familiarity = {name: column[0] for name, column in self._familiarity(features, pixels).items()}
         chances = scores.softmax(dim=0)
         label, other = scores.argsort(descending=True, stable=True)[:2].tolist()
@@ -213,7 +213,13 @@ class Model:
 
     @property
     def complete_rules(self) -> RuleHead:
-        """The head as rules whose `firing` is the whole decision. The paper's head becomes weighted rules."""
+        """The head as rules whose `firing` is the whole decision. The paper's head becomes weighted rules.
+
+        >>> import dcnfis_lib as dc
+        >>> model = dc.fit(data := dc.load_data(), epochs=1, verbose=False)
+        >>> model.complete_rules.firing(model.features(data.test)).shape  # [images, rules]
+        torch.Size([2000, 10])
+        """
         if not has_clauses(head := rules.complete(self.head, self.gallery.common)):
             raise ValueError(f"{type(head).__name__} has no Gaussian clauses. `rules` and `medoids` do describe it.")
         return head
@@ -462,7 +468,7 @@ def train(
     own:Flatten with the fuzzy head, 1 epochs on fashion-sample, seed 0
     """
     with resumable(verbose):
-        (run := Run(data, replace(settings, **changes), device, profile)).finish()
+        (run := Run(data, settings, device, profile, **changes)).finish()
         model = Model.of(run)
         if not isinstance(model.head, DenseHead):  # now, so that the model never again needs its images or its run
             _ = model.gallery

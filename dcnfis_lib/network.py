@@ -1,6 +1,5 @@
 """A whole classifier (normalisation, backbone and head), and the digests that identify one."""
 
-import copy
 import hashlib
 import re
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from .heads import AnchoredHead, DenseHead, FuzzyHead
 
 Head = Literal["dense", "fuzzy", "anchored"] | Callable[..., Any]  # a name, or the user's own class
 LIBRARIES = ("builtins", "torch", "torchvision", "timm", __package__)  # whose code is not the user's
+COPIED = "A module is trained as a copy, which its closures and hooks do not reach; if it has any, pass its class"
 
 
 class Extractor(nn.Module):
@@ -63,7 +63,8 @@ class Network(nn.Module):
             module[-1] = backbones.StandardisedFlatten(module)
         self.features, images = Extractor(module, shape, backbones.is_own(backbone)), torch.zeros(2, *shape)
         problem = f"{name_of(backbone)} cannot take {shape[1]}x{shape[2]} images with {shape[0]} channel(s)"
-        x = _output(self.features, images[:1], f"{problem}, and give [batch, features]. Try another size")
+        advice = "Choose another size" + f". {COPIED}" * isinstance(backbone, nn.Module)
+        x = _output(self.features, images[:1], name_of(backbone), f"{problem}. {advice}")
         self.n_features, self.n_classes, self.code = x.shape[1], n_classes, ""
         self.head: nn.Module
         if head == "dense":
@@ -73,10 +74,14 @@ class Network(nn.Module):
         elif head == "anchored":
             self.head = AnchoredHead(self.n_features, n_classes, rules_per_class, backbones.is_pooled(backbone))
         else:
-            self.head, problem = head(self.n_features, n_classes), f"{name_of(head)} must give [batch, {n_classes}]"
-            if (width := _output(self.head, x, problem).shape[1]) != n_classes:
-                raise ValueError(f"{problem}, not [batch, {width}].")
-            self.code = code_digest(WithPenalty(nn.Identity(), self.head), x.repeat(2, 1), torch.arange(2))
+            self.head, name = head(self.n_features, n_classes), name_of(head)
+            if (
+                width := _output(self.head, x, name, f"{name} cannot take {x.shape[1]} features").shape[1]
+            ) != n_classes:
+                raise ValueError(f"{name} must give [batch, {n_classes}], not [batch, {width}].")
+            self.code = code_digest(
+                WithPenalty(nn.Identity(), self.head), x.repeat(2, 1).requires_grad_(), torch.arange(2)
+            )
         if backbones.is_own(backbone):
             self.features.code = code_digest(self.features, images)
             self.code += self.features.code
@@ -100,7 +105,10 @@ class WithPenalty(nn.Module):
     def forward(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         features, penalty = self.base(inputs), getattr(self.head, "penalty", None)
         logits = self.head(features).float()
-        return logits, penalty(features, labels.clamp(min=0)) if penalty else logits.new_zeros(len(logits))
+        losses = penalty(features, labels.clamp(min=0)) if callable(penalty) else logits.new_zeros(len(logits))
+        if (losses := torch.as_tensor(losses)).shape not in ((), labels.shape):
+            raise ValueError(f"A head's penalty must give one number, or [batch], and not {list(losses.shape)}.")
+        return logits, losses
 
 
 def name_of(part: backbones.Backbone) -> str:
@@ -108,14 +116,15 @@ def name_of(part: backbones.Backbone) -> str:
     return part if isinstance(part, str) else backbones.OWN + getattr(part, "__name__", type(part).__name__)
 
 
-def _output(module: nn.Module, inputs: Tensor, problem: str) -> Tensor:
+def _output(module: nn.Module, inputs: Tensor, name: str, problem: str) -> Tensor:
     try:
         with evaluating(module), torch.no_grad():
             output = module(inputs)
-    except (RuntimeError, AssertionError, ValueError) as error:
+    except (RuntimeError, AssertionError, ValueError, KeyError) as error:
         raise ValueError(f"{problem}. ({error})") from error
     if not isinstance(output, Tensor) or output.ndim != 2:
-        raise ValueError(f"{problem}. (It gives {getattr(output, 'shape', type(output).__name__)}.)")
+        given = getattr(output, "shape", type(output).__name__)
+        raise ValueError(f"{name} must give a row for each image, but for one gives {given}. Try `.flatten(1)`.")
     return output
 
 
@@ -153,21 +162,28 @@ def weights_digest(module: nn.Module) -> str:
 
 
 def code_digest(module: nn.Module, *inputs: Tensor) -> str:
-    """Identifies what a module computes: by the code of its classes, and the operations of one training step.
+    """Identifies what a module computes: by its classes' code, its plain attributes, and the operations that it runs.
 
     The operations catch what lies outside the classes, such as a function that it calls or a constant that it reads.
     """
-    kinds = [kind for part in module.modules() for kind in type(part).__mro__]
-    own = [kind for kind in kinds if kind.__module__.partition(".")[0] not in LIBRARIES]
-    codes = [getattr(member, "__code__", None) for kind in own for member in vars(kind).values()]
-    module, inputs = copy.deepcopy(module).train(), (inputs[0].clone().requires_grad_(), *inputs[1:])
-    with seeded(0, torch.device("cpu")), torch.enable_grad(), _Trace([*module.parameters(), *module.buffers()]) as log:
-        log.results |= {id(tensor): (place, tensor) for place, tensor in enumerate(inputs, len(log.results))}
-        outputs = module(*inputs)
-        total = torch.stack([one.sum() for one in (outputs if isinstance(outputs, tuple) else [outputs])]).sum()
-        if total.requires_grad:
-            total.backward()
-    return hashlib.sha256(re.sub(r"0x\w+", "", repr([log.steps, log.described(codes)])).encode()).hexdigest()[:16]
+    own = [(part, kind) for part in module.modules() for kind in type(part).__mro__]
+    own = [(part, kind) for part, kind in own if kind.__module__.partition(".")[0] not in LIBRARIES]
+    codes = [getattr(member, "__code__", None) for _, kind in own for member in vars(kind).values()]
+    attributes = [(name, value) for part, _ in own for name, value in vars(part).items() if name != "training"]
+    plain = [pair for pair in attributes if isinstance(pair[1], int | float | str | tuple)]
+    state = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    log = _Trace([*module.parameters(), *module.buffers(), *inputs])
+    with seeded(0, torch.device("cpu")), evaluating(module), log:
+        for training in True, False:
+            with torch.set_grad_enabled(training):
+                outputs = module.train(training)(*(one.clone() for one in inputs))
+                total = torch.stack([one.sum() for one in (outputs if isinstance(outputs, tuple) else [outputs])]).sum()
+            if total.requires_grad:
+                total.backward()
+    module.zero_grad()
+    module.load_state_dict(state)  # batch norm has learnt from that step
+    described = repr([log.steps, log.described([codes, plain])])
+    return hashlib.sha256(re.sub(r"0x\w+", "", described).encode()).hexdigest()[:16]
 
 
 class _Trace(TorchDispatchMode):
@@ -187,7 +203,12 @@ class _Trace(TorchDispatchMode):
 
     def described(self, value: object) -> object:
         if isinstance(value, Tensor):
-            known = self.results.get(id(value))
+            if (
+                (known := self.results.get(id(value))) is None
+                and isinstance(value, nn.Parameter)
+                and value.requires_grad
+            ):
+                raise ValueError(f"Your module uses weights that are not its own, so they would never train. {COPIED}.")
             return f"#{known[0]}" if known else hashlib.sha256(_bytes(value)).hexdigest()
         if isinstance(value, CodeType):
             return [value.co_code, value.co_names, self.described(value.co_consts)]

@@ -1,6 +1,5 @@
 """The model file: safetensors, with JSON in its metadata and no pickle. docs/api.md describes the format."""
 
-import copy
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from . import files
 from .backbones import OWN, is_own, is_stored
 from .data.images import Format
 from .evaluation import Seen
-from .network import Network
+from .network import Network, evaluating
 from .novelty import Distance, Novelty
 from .rules import Gallery
 from .training.records import Record, parse
@@ -107,6 +106,8 @@ def _network(
 ) -> Network:
     """A file holds no code. So a user's own parts are passed in, and must give the logits that they gave on saving."""
     needed = {part: name for part in ("backbone", "head") if is_own(name := getattr(record.settings, part))}
+    chosen = vars(replace(record.settings, **own))
+    own = {part: own[part] for part in own if part in needed or chosen[part] != getattr(record.settings, part)}
     if set(needed) != set(own):
         passed = "".join(f", {part}={name.removeprefix(OWN)}" for part, name in needed.items())
         raise ValueError(f"a file holds no code, and this model is loaded by dc.load(path{passed})")
@@ -114,7 +115,9 @@ def _network(
     try:
         network.load_state_dict(_section(tensors, "network."))
         if own:
-            torch.testing.assert_close(_probe(network), tensors["probe"], rtol=1e-3, atol=1e-3)
+            torch.testing.assert_close(
+                _probe(network), tensors["probe"], rtol=0, atol=0.01 * tensors["probe"].abs().max()
+            )
     except (RuntimeError, AssertionError) as error:
         if own:
             raise ValueError(f"it was trained with another {' or '.join(own)} than you passed. {error}") from error
@@ -124,9 +127,10 @@ def _network(
 
 @torch.no_grad()
 def _probe(network: Network) -> torch.Tensor:
-    """The logits of one fixed image of noise, on the CPU."""
-    noise = np.random.RandomState(0).rand(1, *network.features.mean.shape)
-    return copy.deepcopy(network).cpu().eval()(torch.tensor(noise, dtype=torch.float32)).contiguous()
+    """The logits of one fixed image of noise. Devices agree on them to within about 1%."""
+    noise = torch.tensor(np.random.RandomState(0).rand(1, *network.features.mean.shape))
+    with evaluating(network):
+        return network(noise.to(network.features.mean)).cpu().contiguous()
 
 
 def _flat(fields: dict, prefix: str = "") -> dict[str, torch.Tensor]:

@@ -53,7 +53,18 @@ def test_only_drawing_imports_matplotlib():
 
 
 def test_every_public_name_has_an_example():
-    methods = ["evaluate", "predict", "explain", "rules", "medoids", "if_then", "pixels", "features", "save"]
+    methods = [
+        "evaluate",
+        "predict",
+        "explain",
+        "rules",
+        "medoids",
+        "if_then",
+        "pixels",
+        "features",
+        "save",
+        "complete_rules",
+    ]
     for thing in [*(getattr(dc, name) for name in dc.__all__), *(getattr(dc.Model, name) for name in methods)]:
         assert ">>>" in thing.__doc__, thing
     assert all(field.name in dc.fit.__doc__ for field in fields(dc.Settings))

@@ -45,7 +45,7 @@ def test_it_learns_explains_and_is_saved_without_pickle(small, tmp_path, parts):
     assert model.evaluate(small).accuracy == pytest.approx(model.record.accuracy) and model.record.accuracy > 0.6
     assert model.rules().images.tolist() == model.evaluate(small, "train").confusion.sum().tolist()
     model.save(path := tmp_path / "a.safetensors", thumbnails=True)
-    loaded = dc.load(path, **parts)
+    loaded = dc.load(path, **{"backbone": "lenet", "head": dc.FuzzyHead} | parts)
     assert loaded.predict(small.test).equals(model.predict(small.test)) and loaded.record == model.record
     explanation = loaded.explain(image)
     assert explanation.figure().drawn >= 6 and (explanation.decision is None) == ("head" in parts)
@@ -129,8 +129,65 @@ def test_a_subclass_has_clauses_only_if_they_are_its_whole_decision(small):
         dc.fit(small, head=Negated, epochs=1, verbose=False).if_then("Bag")
 
 
+class Awkward(nn.Module):
+    """It keeps an output, works through a closure and a hook, and has a lazy layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm, self.kept = nn.Conv2d(1, 4, 7, 7), nn.LazyBatchNorm2d(), {}
+        self.block = lambda x: self.norm(self.conv(x))
+        self.norm.register_forward_hook(lambda module, inputs, output: self.kept.update(maps=output))
+
+    def forward(self, x):
+        self.maps = self.block(x)
+        return self.kept["maps"].flatten(1)
+
+
+def test_closures_hooks_and_kept_outputs_train_from_a_class_and_are_refused_in_a_copy(small, tmp_path):
+    def head(n_features, n_classes):
+        return nn.Sequential(nn.ReLU(inplace=True), nn.Linear(n_features, n_classes))
+
+    model = dc.fit(small, Awkward, head, epochs=1, verbose=False)
+    untrained = dc.Settings(backbone=Awkward).network(small).features.backbone
+    assert not torch.equal(model.network.features.backbone.conv.weight, untrained.conv.weight)
+    assert untrained.norm.num_batches_tracked == 0 and model.explain(small.test.image(0)).saliency.std() > 0
+    model.save(path := tmp_path / "a.safetensors")
+    assert dc.load(path, backbone=Awkward, head=head).predict(small.test).equals(model.predict(small.test))
+    with pytest.raises(ValueError, match="pass its class"):
+        dc.fit(small, untrained)
+
+
+def test_a_penalty_is_added_once_for_each_image(small):
+    class Taxed(Prototypes):
+        def __init__(self, n_features, n_classes, shape=(-1,)):
+            super().__init__(n_features, n_classes)
+            self.shape = shape
+
+        def penalty(self, x, labels):
+            return x.new_ones(len(x)).view(self.shape)
+
+    plain, taxed = (dc.fit(small, head=head, epochs=1).record.history[0] for head in (Prototypes, Taxed))
+    assert taxed["train_loss"] == pytest.approx(plain["train_loss"] + 1, abs=1e-4)
+    with pytest.raises(ValueError, match="penalty must give"):
+        dc.fit(small, head=partial(Taxed, shape=(-1, 1)))
+
+
+def test_an_attribute_that_acts_later_makes_a_new_run(small):
+    class Later(Net):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor, self.steps = factor, 0
+
+        def forward(self, x):
+            self.steps += 1
+            return super().forward(x) * (self.factor if self.steps > 50 else 1)
+
+    assert name(small, backbone=partial(Later, 1)) != name(small, backbone=partial(Later, 9))
+
+
 def test_the_images_suit_the_module(small):
-    assert dc.Settings(backbone=Net(channels=3)).format(small).shape == (3, 28, 28)
+    for colour in Net(channels=3), partial(Net, channels=3):
+        assert dc.Settings(backbone=colour).format(small).shape == (3, 28, 28)
     made = dc.Settings(backbone=lambda channels, height, width: Net(channels), size=20).network(small)
     assert made.n_features == 6 * 6 * 6
 
@@ -138,7 +195,7 @@ def test_the_images_suit_the_module(small):
 @pytest.mark.parametrize(
     "parts, message",
     [
-        ({"backbone": nn.Conv2d(1, 2, 3)}, r"give \[batch, features\].*1, 2, 26, 26"),
+        ({"backbone": nn.Conv2d(1, 2, 3)}, "a row for each image.*1, 2, 26, 26"),
         ({"backbone": nn.Linear(5, 2)}, "cannot take 28x28"),
         ({"backbone": lambda width: nn.Linear(width, 2)}, "must return an nn.Module"),
         ({"backbone": 3}, "backbone should be"),

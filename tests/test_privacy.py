@@ -10,7 +10,8 @@ import safetensors.torch
 import torch
 
 import dcnfis_lib as dc
-from dcnfis_lib import files, reports
+from dcnfis_lib import reports
+from dcnfis_lib.experiments.notebook import definitions
 
 
 @pytest.mark.parametrize("head", ["fuzzy", "anchored", "dense"])
@@ -46,5 +47,7 @@ def test_a_spreadsheet_gets_text_and_the_named_index(tmp_path):
 
 
 def test_an_output_folder_is_always_new_and_inside_its_parent(tmp_path):
-    made = [files.new_folder(tmp_path / "out", name) for name in ("pets", "pets", "../pets", "..")]
+    made = [
+        definitions("10_your_images").new_folder(tmp_path / "out", name) for name in ("pets", "pets", "../pets", "..")
+    ]
     assert [path.relative_to(tmp_path / "out").as_posix() for path in made] == ["pets", "pets-2", "_pets", "data"]

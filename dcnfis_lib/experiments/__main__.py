@@ -11,7 +11,7 @@ from ..data import STANDARD, load_data
 from ..data.folders import IMAGENET
 from ..model import load
 from ..training.records import Record
-from .evidence import Measurement, finished, folder, improves, within
+from .evidence import Measurement, finished, folder, improves, stated, within
 
 
 def publish(runs: Sequence[Path] = ()) -> list[Path]:
@@ -24,6 +24,7 @@ def publish(runs: Sequence[Path] = ()) -> list[Path]:
     if not runs:
         ours = [*STANDARD, IMAGENET]
         found = [record for record in finished() if record.data["name"].removesuffix("-validation") in ours]
+    found = [replace(record, profile=record.profile and stated(record)) for record in found]
     targets = {
         folder() / ("tuning" if record.data["name"].endswith("-validation") else "") / f"{record.name}.json": record
         for record in found

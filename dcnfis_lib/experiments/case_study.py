@@ -37,8 +37,8 @@ def resnet29(profile: str, normalise: str = "none", device: str = "auto") -> Mod
         return load(path, device)
     if profile == "demo":
         raise FileNotFoundError(f"{path} is missing. Run this in the repository.")
-    settings = replace(definitions("02_benchmarks").recipe(profile, "fashion-mnist", "resnet29"), normalise=normalise)
-    return models([Run(load_named("fashion-mnist"), settings, device, profile)])[0]
+    recipe = definitions("02_benchmarks").recipe(profile, "fashion-mnist", "resnet29")
+    return models([Run(load_named("fashion-mnist"), recipe, device, profile, normalise=normalise)])[0]
 
 
 def guided(model: Model, images: Tensor, targets: Tensor, start: str = OURS) -> Tensor:

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +42,30 @@ def records() -> list[Record]:
     return list({record.name: record for record in recorded() + finished() if record.profile}.values())
 
 
-def protocol(record: Record, recipe: Settings) -> str:
-    """A run's profile and each departure from that profile's `recipe`, so that unlike runs are never averaged."""
-    actual = record.settings
-    expected = vars(replace(recipe, seed=actual.seed, head=actual.head, rules_per_class=1, precision="fp32"))
-    departures = [f"{name}={value}" for name, value in vars(actual).items() if value != expected[name]]
-    numerics = [f"numerics={record.numerics}"] if record.numerics != NUMERICS else []
-    return ", ".join([record.profile or "no profile", *departures, *numerics])
+def stated(record: Record) -> str:
+    """A run's profile. If its recipe was edited, that is followed by how it differs from the recorded runs'."""
+    recipe = _recipes(folder()).get(_experiment(record), record.settings)
+    return ", ".join([record.profile or "no profile", *record.settings.departures(recipe)])
+
+
+def protocol(record: Record) -> str:
+    """All that sets a run apart from others of its data and backbone, so that unlike runs are never averaged."""
+    precision = ", precision=bf16" * (record.settings.precision == "bf16")
+    return stated(record) + precision + f", numerics={record.numerics}" * (record.numerics != NUMERICS)
+
+
+def is_recorded(settings: Settings) -> bool:
+    """Whether some committed run has this recipe, so that we know what accuracy to expect of it."""
+    return any(not settings.departures(recipe) for recipe in _recipes(folder()).values())
+
+
+def _experiment(record: Record) -> tuple:
+    return record.profile, record.data["name"], record.settings.backbone, record.settings.frozen
+
+
+@cache
+def _recipes(committed: Path) -> dict[tuple, Settings]:
+    return {_experiment(one): one.settings for one in map(Record.read, committed.glob("*.json")) if one.profile}
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import safetensors.torch
@@ -33,7 +34,7 @@ class Busy(Exception):
 
 
 class Run:
-    """`profile` is written into the record, and changes nothing else.
+    """`changes` replace fields of the settings. The record states the `profile`, followed by those changes.
 
     `start` is another network's `features`, whose weights this run starts from in place of random or published ones.
     """
@@ -45,9 +46,12 @@ class Run:
         device: str = "auto",
         profile: str | None = None,
         start: nn.Module | None = None,
+        **changes: Any,
     ) -> None:
         data.require_trainable()
-        self.data, self.profile, self.start, self.device = data, profile, start, hardware.choose_device(device)
+        self.data, self.start, self.device = data, start, hardware.choose_device(device)
+        recipe, settings = settings, replace(settings, **changes)
+        self.profile = profile and ", ".join([profile, *settings.departures(recipe)])
         self.settings = replace(settings, precision=settings.precision_on(self.device))
         self.format = settings.format(data)
         given = settings.pretrained or start is not None or is_own(settings.backbone)

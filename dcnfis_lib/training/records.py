@@ -31,7 +31,7 @@ class Record:
     skipped: list[str]  # images that became unreadable during the run
     history: list[dict[str, float]]
     threshold: float | None = None  # of runs by 0.2.0, which called an image unfamiliar if no omega reached it
-    profile: str | None = None  # "demo", "short" or "paper", if a notebook ran it under one
+    profile: str | None = None  # such as "short" or "paper, epochs=10", if a notebook ran it under one
 
     @property
     def accuracy(self) -> float:

@@ -35,7 +35,7 @@ def _steps(*epochs: int) -> Callable[[float], float]:
 
 
 def _extended(progress: float) -> float:
-    """Section V-C: 200 epochs of steps, then 200 from a tenth of the first learning rate, times 0.96 every second epoch."""
+    """Section V-C: 200 epochs of steps, then 200 from a tenth of the peak, times 0.96 every second epoch."""
     if progress < 0.5:
         return SCHEDULES["imagenet"](2 * progress)
     return 0.1 * 0.96 ** math.floor(200 * progress - 100 + 1e-9)
@@ -125,6 +125,12 @@ class Settings:
         """As a record holds them: with a name in place of a user's own backbone or head."""
         return replace(self, backbone=name_of(self.backbone), head=name_of(self.head))  # type: ignore[arg-type]
 
+    def departures(self, recipe: "Settings") -> list[str]:
+        """How it differs from a recipe, leaving out the seed, head and precision, which vary within one."""
+        ours, theirs = vars(self.named()), vars(recipe.named())
+        names = [name for name in ours if name not in ("seed", "head", "precision") and ours[name] != theirs[name]]
+        return [f"{name}={ours[name]}" for name in names]
+
     def precision_on(self, device: torch.device) -> Literal["fp32", "bf16"]:
         if self.precision != "auto":
             return self.precision
@@ -153,9 +159,11 @@ class Settings:
                 channels, self.size or height, self.size or width, crop, config["interpolation"], squash, white
             )
         own, channels = backbones.is_own(self.backbone), data.channels
-        if isinstance(self.backbone, nn.Module):  # one that was made for colour is given grey images in colour
-            first = next((layer for layer in self.backbone.modules() if isinstance(layer, nn.Conv2d)), None)
-            channels = 3 if first and first.in_channels == 3 else channels
+        if own and channels == 1:  # a module that was made for colour is given grey images in colour
+            with seeded(self.seed, torch.device("cpu")):
+                layers = backbones.build(self.backbone, (1, *(data.size or (OWN_SIDE, OWN_SIDE)))).modules()
+            first = next((layer for layer in layers if isinstance(layer, nn.Conv2d)), None)
+            channels = 3 if first and first.in_channels == 3 else 1
         least, most, side = (1, OWN_SIDE, OWN_SIDE) if own else (backbones.MIN_SIDE, LARGEST_NATIVE, DEFAULT_SIDE)
         if not self.size and data.size and all(least <= one <= most for one in data.size):
             return Format(channels, *data.size, white=white)

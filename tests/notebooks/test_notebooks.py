@@ -1,5 +1,6 @@
 """nbval can only fail where a notebook gives it something to compare."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -25,7 +26,8 @@ def test_it_was_executed_and_guards_its_parameters(path):
 
 def test_every_cell_is_compared_or_asserts(path):
     for cell in code(path):
-        assert "nbval-ignore-output" not in cell.metadata.get("tags", []) or "assert" in cell.source, cell.source
+        asserts = any(isinstance(node, ast.Assert) for node in ast.walk(ast.parse(cell.source)))
+        assert asserts or "nbval-ignore-output" not in cell.metadata.get("tags", []), cell.source
         assert not re.search(r"assert (complete|profile [!=]= \S+) or", cell.source)
 
 

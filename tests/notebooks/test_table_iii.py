@@ -65,7 +65,7 @@ def test_only_the_papers_protocol_on_ilsvrc_fills_table_iii(model):
     history = [{"test_accuracy": epoch / 1000, "test_top5": 0.9} for epoch in range(1, 401)]
     settings, data = imagenet.recipe("paper", END_TO_END), {"name": "imagenet"}
     real = replace(model.record, settings=settings, data=data, history=history, profile="paper")
-    others = [replace(real, data={"name": "imagenette"}), replace(real, settings=replace(settings, size=128))]
+    others = [replace(real, data={"name": "imagenette"}), replace(real, profile="paper, size=128")]
     rows = imagenet.as_rows("recorded", [real, *others, replace(real, profile=None)])
     assert len(rows) == 12 and rows["top-1"][rows.what == imagenet.REAL].tolist() == [20, 30, 40]
 

@@ -5,6 +5,7 @@ import pytest
 
 import dcnfis_lib as dc
 from dcnfis_lib import files, plots
+from dcnfis_lib.backbones import FRNN
 from dcnfis_lib.data import STANDARD
 from dcnfis_lib.data.table import PUBLISHED
 from dcnfis_lib.experiments import evidence
@@ -23,7 +24,7 @@ def record(model):
         return replace(
             model.record,
             name=f"run-{name}-{modified}",
-            settings=replace(table_i.recipe(profile, "mnist", "lenet"), precision="fp32", **changes),
+            settings=replace(table_i.recipe(profile.split(",")[0], "mnist", "lenet"), precision="fp32", **changes),
             profile=profile,
             data={"name": name, "digest": next(digest for digest, known in PUBLISHED.items() if known == "mnist")},
             environments=[{"commit": "abc", "modified": modified}],
@@ -43,9 +44,9 @@ def test_the_profiles_keep_their_promises(cell):
 
 
 def test_unlike_runs_are_never_averaged(record):
-    records = [record(0.90), record(0.92, seed=1), record(0.5, lr=0.5), record(0.7, "paper", epochs=10, batch_size=32)]
+    records = [record(0.90), record(0.92, seed=1), record(0.5, lr=0.5), record(0.7, "paper, epochs=10", epochs=10)]
     rows = table_i.as_rows("live", [*records, replace(record(0.1), profile=None)])
-    expected = {"short": 91, "short, lr=0.5": 50, "paper, epochs=10, batch_size=32": 70, "no profile": 10}
+    expected = {"short": 91, "short, lr=0.5": 50, "paper, epochs=10": 70, "no profile": 10}
     assert rows.groupby("protocol")["last"].mean().to_dict() == expected and set(rows.best) == {99}
 
 
@@ -57,9 +58,14 @@ def test_every_committed_record_keeps_its_name(sample):
 
 
 def test_the_notebooks_recipes_are_those_of_the_recorded_runs():
-    rows = table_i.as_rows("", evidence.recorded())
-    assert rows[rows.protocol.str.fullmatch(table_i.IS_SHORT)].groupby(["data", "backbone", "head"]).ngroups >= 12
-    assert all(record.profile for record in evidence.recorded())
+    frnn, imagenet = definitions("08_frnn"), definitions("04_imagenet")
+    for record in evidence.recorded():
+        one, (profile, *changes) = record.settings, record.profile.split(", ")
+        if one.frozen:
+            recipe = imagenet.recipe(profile, "fine-tuning", one.backbone)
+        else:
+            recipe = (frnn if one.backbone in FRNN else table_i).recipe(profile, record.data["name"], one.backbone)
+        assert one.departures(recipe) == changes and evidence.stated(record) == record.profile
 
 
 def test_publish_copies_benchmarks_and_figures_and_refuses_uncommitted_code(small, record, runs, tmp_path, monkeypatch):

@@ -302,6 +302,7 @@ def test_a_record_states_its_profile_which_is_no_part_of_its_name(small):
     plain, stated = dc.train(small, QUICK), dc.train(small, QUICK, profile="short")
     assert plain.record.profile is None and stated.record == replace(plain.record, profile="short")
     assert Run(small, QUICK).record().profile == "short"
+    assert Run(small, QUICK, profile="short", seed=1, lr=0.1, epochs=QUICK.epochs).profile == "short, lr=0.1"
 
 
 STOPPED = """

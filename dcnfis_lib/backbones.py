@@ -307,20 +307,26 @@ def build(
 
 
 def _own(backbone: Callable[..., Any], shape: tuple[int, int, int]) -> nn.Module:
-    """A copy of the user's module, so that training leaves theirs as it was, or what their function makes."""
     if isinstance(backbone, nn.Module):
-        outputs = [one for part in backbone.modules() for one in vars(part).values() if getattr(one, "grad_fn", None)]
-        return copy.deepcopy(backbone, {id(one): one.detach() for one in outputs}).cpu()  # deepcopy refuses those
+        return made_by(lambda: backbone)
     for arguments in (), shape:
         try:
             inspect.signature(backbone).bind(*arguments)
         except TypeError:
             continue
-        if isinstance(made := backbone(*arguments), nn.Module):
-            return made.cpu()
-    raise ValueError(
-        "A function passed as the backbone must return an nn.Module, given nothing or (channels, height, width)."
-    )
+        return made_by(partial(backbone, *arguments))
+    raise ValueError("A backbone's function must return an nn.Module, given nothing or (channels, height, width).")
+
+
+def made_by(make: Callable[[], object]) -> nn.Module:
+    """The module that a user's function makes. It is copied if it has parts that the user, or another model, holds."""
+    module, again = make(), make()
+    if not (isinstance(module, nn.Module) and isinstance(again, nn.Module)):
+        raise ValueError(f"Your function must return an nn.Module, not {type(module).__name__}.")
+    if module is not again and set(module.parameters()).isdisjoint(again.parameters()):
+        return module.cpu()
+    outputs = [one for part in module.modules() for one in vars(part).values() if getattr(one, "grad_fn", None)]
+    return copy.deepcopy(module, {id(one): one.detach() for one in outputs}).cpu()  # deepcopy refuses those
 
 
 @contextmanager

@@ -74,14 +74,12 @@ class Network(nn.Module):
         elif head == "anchored":
             self.head = AnchoredHead(self.n_features, n_classes, rules_per_class, backbones.is_pooled(backbone))
         else:
-            self.head, name = head(self.n_features, n_classes), name_of(head)
-            if (
-                width := _output(self.head, x, name, f"{name} cannot take {x.shape[1]} features").shape[1]
-            ) != n_classes:
+            self.head, name = backbones.made_by(lambda: head(self.n_features, n_classes)), name_of(head)
+            width = _output(self.head, x, name, f"{name} cannot take {self.n_features} features").shape[1]
+            if width != n_classes:
                 raise ValueError(f"{name} must give [batch, {n_classes}], not [batch, {width}].")
-            self.code = code_digest(
-                WithPenalty(nn.Identity(), self.head), x.repeat(2, 1).requires_grad_(), torch.arange(2)
-            )
+            batch = x.repeat(2, 1).requires_grad_(), torch.arange(2)
+            self.code = code_digest(WithPenalty(nn.Identity(), self.head), *batch)
         if backbones.is_own(backbone):
             self.features.code = code_digest(self.features, images)
             self.code += self.features.code
@@ -203,11 +201,8 @@ class _Trace(TorchDispatchMode):
 
     def described(self, value: object) -> object:
         if isinstance(value, Tensor):
-            if (
-                (known := self.results.get(id(value))) is None
-                and isinstance(value, nn.Parameter)
-                and value.requires_grad
-            ):
+            known = self.results.get(id(value))
+            if not known and isinstance(value, nn.Parameter) and value.requires_grad:
                 raise ValueError(f"Your module uses weights that are not its own, so they would never train. {COPIED}.")
             return f"#{known[0]}" if known else hashlib.sha256(_bytes(value)).hexdigest()
         if isinstance(value, CodeType):

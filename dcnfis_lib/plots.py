@@ -95,10 +95,8 @@ def curves(records: Sequence[Record], title: str = "", top5: bool = False) -> Pi
             splits = {f"test_{metric}": "held out", f"train_{metric}": "training"}
             long = epochs.rename(columns=splits).melt(["epoch", "head"], [*splits.values()], "split", label)
             lines = {"hue": "head", "style": "split", "palette": dict.fromkeys(epochs["head"], GREY) | HEADS}
-            marker = "." if epochs.epoch.max() < 10 else ""
-            sns.lineplot(
-                long, x="epoch", y=label, errorbar=("pi", 100), marker=marker, legend=metric == "loss", ax=axes, **lines
-            )
+            marks = {"marker": "." if epochs.epoch.max() < 10 else "", "legend": metric == "loss"}
+            sns.lineplot(long, x="epoch", y=label, errorbar=("pi", 100), ax=axes, **lines, **marks)
             axes.locator_params(axis="x", integer=True)
     return picture
 
@@ -124,12 +122,10 @@ def estimates(table: pd.DataFrame, title: str = "") -> Picture:
 
     groups = list(table.groupby(level=0, sort=False))
     with figure(2 + 3.2 * len(groups), 1.2 + 0.26 * max(len(group) for _, group in groups), title) as picture:
-        for axes, (name, group) in zip(
-            picture.subplots(1, len(groups), sharey=True, squeeze=False)[0], groups, strict=True
-        ):
-            ends = group.assign(name=[", ".join(map(str, key[1:])) for key in group.index]).melt(
-                "name", ["low", "mean", "high"]
-            )
+        grid = picture.subplots(1, len(groups), sharey=True, squeeze=False)[0]
+        for axes, (name, group) in zip(grid, groups, strict=True):
+            names = [", ".join(map(str, key[1:])) for key in group.index]
+            ends = group.assign(name=names).melt("name", ["low", "mean", "high"])
             style = {"linestyle": "none", "markersize": 5, "linewidth": 1.5, "capsize": 0.2, "color": BLUE}
             sns.pointplot(ends, x="value", y="name", estimator="median", errorbar=("pi", 100), ax=axes, **style)
             axes.set(title=name, xlabel="mean and 95% interval", ylabel="")

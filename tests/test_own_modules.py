@@ -157,6 +157,12 @@ def test_closures_hooks_and_kept_outputs_train_from_a_class_and_are_refused_in_a
         dc.fit(small, untrained)
 
 
+def test_a_function_that_wraps_the_users_layers_does_not_share_them(small, same_weights):
+    before = copy.deepcopy(net := Net())
+    first, second = (dc.fit(small, lambda: nn.Sequential(net), head, epochs=1) for head in ("dense", "fuzzy"))
+    assert same_weights(net, before) and not same_weights(first.network.features, second.network.features)
+
+
 def test_a_penalty_is_added_once_for_each_image(small):
     class Taxed(Prototypes):
         def __init__(self, n_features, n_classes, shape=(-1,)):

@@ -47,7 +47,6 @@ def test_a_spreadsheet_gets_text_and_the_named_index(tmp_path):
 
 
 def test_an_output_folder_is_always_new_and_inside_its_parent(tmp_path):
-    made = [
-        definitions("10_your_images").new_folder(tmp_path / "out", name) for name in ("pets", "pets", "../pets", "..")
-    ]
+    new_folder = definitions("10_your_images").new_folder
+    made = [new_folder(tmp_path / "out", name) for name in ("pets", "pets", "../pets", "..")]
     assert [path.relative_to(tmp_path / "out").as_posix() for path in made] == ["pets", "pets-2", "_pets", "data"]

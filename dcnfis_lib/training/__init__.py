@@ -92,10 +92,11 @@ class Run:
     def __str__(self) -> str:
         settings = self.settings.named()
         kind = "frozen " if settings.frozen else "pretrained " if settings.pretrained else ""
+        changes = f" ({self.profile})" if "," in str(self.profile) else ""
         return (
             f"{kind}{settings.backbone} with the {settings.head} head on {self.data.name}: "
             f"{len(self.data.train) - settings.set_aside:,} images at {self.format.height}x{self.format.width}, "
-            f"{settings.epochs} epochs, seed {settings.seed}, {settings.precision} on {self.device.type}"
+            f"{settings.epochs} epochs, seed {settings.seed}, {settings.precision} on {self.device.type}{changes}"
         )
 
     def _untrained(self) -> Network:

@@ -106,12 +106,12 @@ def _network(
 ) -> Network:
     """A file holds no code. So a user's own parts are passed in, and must give the logits that they gave on saving."""
     needed = {part: name for part in ("backbone", "head") if is_own(name := getattr(record.settings, part))}
-    chosen = vars(replace(record.settings, **own))
-    own = {part: own[part] for part in own if part in needed or chosen[part] != getattr(record.settings, part)}
+    settings = replace(record.settings, **own)
+    own = {part: own[part] for part in own if part in needed or vars(settings)[part] != vars(record.settings)[part]}
     if set(needed) != set(own):
         passed = "".join(f", {part}={name.removeprefix(OWN)}" for part, name in needed.items())
         raise ValueError(f"a file holds no code, and this model is loaded by dc.load(path{passed})")
-    network = replace(record.settings, **own).build(format, classes, weights=False, arguments=arguments)
+    network = settings.build(format, classes, weights=False, arguments=arguments)
     try:
         network.load_state_dict(_section(tensors, "network."))
         if own:
@@ -127,7 +127,7 @@ def _network(
 
 @torch.no_grad()
 def _probe(network: Network) -> torch.Tensor:
-    """The logits of one fixed image of noise. Devices agree on them to within about 1%."""
+    """The logits of one fixed image of noise. `_network` allows 1% for another device's rounding."""
     noise = torch.tensor(np.random.RandomState(0).rand(1, *network.features.mean.shape))
     with evaluating(network):
         return network(noise.to(network.features.mean)).cpu().contiguous()

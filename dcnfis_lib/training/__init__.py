@@ -101,9 +101,9 @@ class Run:
 
     def _untrained(self) -> Network:
         if self.start is None:
-            return self.settings.network(self.data)
+            return self.settings.build(self.format, len(self.data.classes))
         # With the plain seed, the head could be the very one that this backbone was trained to suit.
-        network = replace(self.settings, seed=self.settings.seed ^ 2**31).network(self.data)
+        network = replace(self.settings, seed=self.settings.seed ^ 2**31).build(self.format, len(self.data.classes))
         network.features.load_state_dict(self.start.state_dict())
         return network
 

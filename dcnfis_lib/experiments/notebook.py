@@ -9,6 +9,7 @@ import difflib
 import json
 import os
 import re
+import sys
 import types
 import typing
 from collections.abc import Iterable
@@ -125,6 +126,7 @@ def definitions(name: str) -> Any:
         if isinstance(one, ast.Import | ast.ImportFrom)
         and {alias.asname or alias.name.partition(".")[0] for alias in one.names} & (used | {"annotations"})
     ]
+    sys.modules[name] = module  # torch.compile finds a class's globals by its module's name
     for body in imports, *bodies:
         exec(compile(ast.Module(body, []), f"<{name}>", "exec"), vars(module))
     return module

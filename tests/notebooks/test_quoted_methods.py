@@ -124,6 +124,11 @@ def test_the_lenet_is_table_is(random):
     torch.testing.assert_close(ours(x := torch.randn(2, 3, 32, 32)), theirs(x))
 
 
+def test_a_network_of_a_notebooks_layers_compiles():
+    network, x = nn.Sequential(methods.RuleLayer(3, 4, 5, pooling=False, gated=True)), torch.randn(2, 3, 4, 4)
+    torch.testing.assert_close(torch.compile(network, backend="eager", fullgraph=True)(x), network(x))
+
+
 def test_deep_k_means_memberships_and_weights_come_from_its_objective(random):
     z, centres = torch.randn(1, 4, dtype=torch.float64), torch.randn(3, 4, dtype=torch.float64)
     r = (z - centres).norm(dim=1).requires_grad_()

@@ -15,6 +15,7 @@ import torch
 from dcnfis_lib import Settings
 from dcnfis_lib.network import Network
 from dcnfis_lib.training import hardware, loop
+from dcnfis_lib.training.step import Step
 
 T = TypeVar("T")
 
@@ -34,10 +35,9 @@ def medians(works: list[Callable[[], object]], rounds: int) -> list[float]:
 
 
 def epoch_of(network: Network, settings: Settings, split: loop.Rows, device: torch.device) -> Callable[[], object]:
-    """A function that trains for one epoch with the library's loop."""
-    fabric = hardware.alone(device, settings.precision_on(device))
-    model, steppers = loop.prepare(network, settings, fabric)
-    return lambda: loop.train_epoch(model, steppers, settings, fabric, split, 0)
+    """A function that trains for one epoch, not a run's first, with the library's loop."""
+    step = Step(network, settings, hardware.alone(device, settings.precision_on(device)))
+    return lambda: loop.train_epoch(step, split, 1)
 
 
 def alone(function: Callable[..., T], *arguments: Any) -> T:

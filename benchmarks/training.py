@@ -1,7 +1,6 @@
 """Training speed: the fuzzy head against the dense one, and our loop against a plain one."""
 
 import os
-import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -23,7 +22,7 @@ from dcnfis_lib.files import cores
 from dcnfis_lib.network import Head
 from dcnfis_lib.training.optimisers import Muon
 
-from .measuring import alone, epoch_of, medians, seconds, verdict
+from .measuring import epoch_of, medians, seconds, verdict
 
 BATCH = 128
 
@@ -56,12 +55,16 @@ def savings(device: torch.device) -> Iterator[str]:
         yield f"without {name}, a step takes {time / ours - 1:+.1%} (target 5%: {verdict(time >= 1.05 * ours)})"
 
 
+def _deep(device: torch.device) -> dict[str, int]:
+    """Backbones, and the steps in an epoch of each."""
+    return {"resnet29": 4} if device.type == "cpu" else {"resnet29": 64, "wrn-28-10": 32, "resnet164": 16}
+
+
 def throughput(device: torch.device) -> Iterator[str]:
-    deep = {"resnet29": 4} if device.type == "cpu" else {"resnet29": 64, "resnet164": 16, "wrn-28-10": 16}
-    for backbone, images in ((name, steps * BATCH) for name, steps in ({"lenet": 64} | deep).items()):
+    for backbone, steps in ({"lenet": 64} | _deep(device)).items():
         loops = _ours, partial(_ours, optimiser="muon"), _plain
-        rates = [[alone(_rate, loop, backbone, images, device) for loop in loops] for _ in range(3)]
-        ours, muon, plain = (statistics.median(column) for column in zip(*rates, strict=True))
+        times = medians([loop(backbone, "fuzzy", steps * BATCH, device) for loop in loops], rounds=5)
+        ours, muon, plain = (steps * BATCH / time for time in times)
         speeds = f"{ours:,.0f} images/s, plain loop {plain:,.0f}"
         yield f"{backbone} {speeds}: {ours / plain:.2f} times (target 2: {verdict(ours >= 2 * plain)})"
         yield f"{backbone} with Muon, as the short recipes train: {muon:,.0f} images/s, {muon / plain:.2f} times"
@@ -69,11 +72,13 @@ def throughput(device: torch.device) -> Iterator[str]:
 
 def compiled(device: torch.device) -> Iterator[str]:
     """Whether DCNFIS_COMPILE=1 pays on this machine."""
-    images = (2 if device.type == "cpu" else 64) * BATCH
-    with patch.dict(os.environ, DCNFIS_COMPILE="1"):
-        epoch = _ours("resnet29", "fuzzy", images, device)
-    first, (fast, eager) = seconds(epoch), medians([epoch, _ours("resnet29", "fuzzy", images, device)], rounds=5)
-    yield f"ResNet29 compiled is {eager / fast:.2f} times as fast, after a first epoch of {first:.0f} s"
+    for backbone, steps in _deep(device).items():
+        loop = partial(_ours, backbone, "fuzzy", steps * BATCH, device)
+        with patch.dict(os.environ, DCNFIS_COMPILE="1"):
+            epoch = loop()
+        first, (fast, usual) = seconds(epoch), medians([epoch, loop()], rounds=5)
+        speed = f"{steps * BATCH / fast:,.0f} images/s, {usual / fast:.2f} times as fast"
+        yield f"{backbone} {speed}, after a first epoch of {first:.0f} s"
 
 
 def operations(device: torch.device) -> Iterator[str]:
@@ -92,10 +97,6 @@ def operations(device: torch.device) -> Iterator[str]:
         with Counting():
             work()
     yield f"ResNet164: {counts[0]:,} operations forward and backward, and {counts[2]:,} in Muon, not counting views"
-
-
-def _rate(loop: Callable[..., Callable[[], object]], backbone: str, images: int, device: torch.device) -> float:
-    return images / medians([loop(backbone, "fuzzy", images, device)], rounds=3)[0]
 
 
 def _ours(backbone: str, head: Head, images: int, device: torch.device, **changes: Any) -> Callable[[], object]:

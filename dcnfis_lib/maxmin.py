@@ -94,13 +94,13 @@ class MaxMin(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, g: Tensor) -> tuple[Tensor, Tensor, None]:
         x, weight, winners = context.saved_tensors
-        channel, row, column = torch.unravel_index(torch.arange(weight[0].numel()), weight.shape[1:])
-        offsets = (channel * x.shape[2] + row) * x.shape[3] + column  # of each tap from its window's corner
+        places = torch.arange(x.shape[1:].numel(), device=x.device).view(x.shape[1:])
+        offsets = places[:, : weight.shape[2], : weight.shape[3]].contiguous().flatten()  # of taps from their corner
         if context.compiled:
             from . import maxmin_cpu
 
             return *maxmin_cpu.backward(x, weight, context.step, winners, offsets, g.contiguous()), None
-        return *_backward(x, weight, context.step, winners, offsets.to(x.device), g), None
+        return *_backward(x, weight, context.step, winners, offsets, g), None
 
 
 def _compiles(x: Tensor, weight: Tensor) -> bool:

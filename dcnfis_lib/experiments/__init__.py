@@ -24,6 +24,7 @@ from ..model import Model
 from ..training import Busy, Run, hardware, loop
 from ..training.records import Record
 from ..training.settings import Settings
+from ..training.step import Step
 
 SCORING = 1 / 3  # of the cost of training on an image
 LONG_STEP = 2.0  # seconds
@@ -114,9 +115,9 @@ def _step(data: Data, settings: Settings, device: torch.device, features: bool) 
         return torch.no_grad()(lambda size: network.features.eval()(noise[:size]).cpu())
     inputs: Any = SimpleNamespace(labels=torch.arange(len(noise), device=device) % 2)
     inputs.batches = lambda plan: ((noise[rows], inputs.labels[rows]) for rows in plan)
-    fabric = hardware.alone(device, settings.precision_on(device))
-    model, steppers = loop.prepare(network, settings, fabric)
-    return lambda size: loop.train_epoch(model, steppers, settings, fabric, (inputs, torch.arange(size)), 0)
+    step = Step(network, settings, hardware.alone(device, settings.precision_on(device)))
+    step.compiled = None  # an estimate is not worth minutes of compiling
+    return lambda size: loop.train_epoch(step, (inputs, torch.arange(size)), 1)
 
 
 def _rate(step: Callable[[int], object], batch: int) -> float:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.batches import sent
 from .settings import Settings
 
 DRAWS = 5  # uniform numbers that each image needs
@@ -16,7 +15,6 @@ def augment(images: Tensor, settings: Settings, draws: Tensor) -> Tensor:
     """Transform images [batch, channels, height, width] as chosen by `draws` [batch, DRAWS] in [0, 1)."""
     if not settings.augments:
         return images
-    draws = sent(draws, images.device)
     if settings.subpixel or settings.rotate or any(settings.zoom):
         return _resample(images, settings, draws)
     return _move(images, settings, draws)

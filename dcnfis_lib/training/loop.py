@@ -5,14 +5,13 @@ its share. So a resumed run equals an unbroken one, and several processes see wh
 """
 
 import math
-import os
 import pickle
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -23,11 +22,10 @@ from torch.optim import Optimizer
 from .. import files, messages
 from ..data.batches import SKIP, Images, sent
 from ..data.features import Features
-from ..maxmin import MaxMinConv2d
-from ..network import Network, WithPenalty, seeded
-from . import optimisers
-from .augment import DRAWS, augment
+from ..network import Network, seeded
+from .augment import DRAWS
 from .settings import Settings
+from .step import Step, tally
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
@@ -39,27 +37,12 @@ DEADLINE = ContextVar("deadline", default=math.inf)  # by time.monotonic: no epo
 Rows = tuple[Images | Features, Tensor]  # a split's inputs, and which of them to use, in the order before shuffling
 
 
-def prepare(network: Network, settings: Settings, fabric: "Fabric") -> tuple[Any, list[Optimizer]]:
-    """The part of the network that is trained, on the device and wrapped by Fabric, and its optimisers."""
-    model = WithPenalty(_front(network, settings), network.head).to(fabric.device)
-    for layer in model.base.modules():
-        if isinstance(layer, nn.Conv2d):
-            layer.weight.data = layer.weight.data.to(memory_format=network.features.layout)
-    if os.environ.get("DCNFIS_COMPILE") == "1":
-        model.base.compile()
-    return fabric.setup_module(model), optimisers.choose(settings, model.base, model.head)
-
-
-def _front(network: Network, settings: Settings) -> nn.Module:
-    """What lies between a batch and the head. A frozen backbone's batches are its features, or its patches."""
-    return (network.features.concepts or nn.Identity()) if settings.frozen else network.features
-
-
 def train(
     network: Network, settings: Settings, fabric: "Fabric", splits: list[Rows], checkpoint: Path, environment: dict
 ) -> tuple[list[dict[str, float]], list[dict]]:
     """Train to the last epoch, from the checkpoint if there is one. Gives the history, and where it was made."""
-    model, steppers = prepare(network, settings, fabric)
+    step = Step(network, settings, fabric)
+    model, steppers = step.model, step.optimisers
     history, environments = _resume(checkpoint, model, steppers) if checkpoint.exists() else ([], [])
     if environment not in environments and len(history) < settings.epochs:
         environments.append(environment)
@@ -68,8 +51,8 @@ def train(
         if time.monotonic() + min((one["seconds"] for one in history[resumed:]), default=0) > DEADLINE.get():
             raise TimeoutError(f"No time is left for epoch {epoch + 1} of {settings.epochs}.")
         clock, processor = time.perf_counter(), time.process_time()
-        metrics = train_epoch(model, steppers, settings, fabric, splits[0], epoch)
-        metrics |= score(network, settings, fabric, splits[1])
+        metrics = train_epoch(step, splits[0], epoch)
+        metrics |= score(step, splits[1])
         _require_finite(metrics["test_loss"], settings, epoch)
         times = {"seconds": time.perf_counter() - clock, "cpu_seconds": time.process_time() - processor}
         history.append({"epoch": epoch + 1} | {name: round(value, 6) for name, value in (metrics | times).items()})
@@ -80,39 +63,25 @@ def train(
     return history, environments
 
 
-def train_epoch(
-    model: Any, steppers: list[Optimizer], settings: Settings, fabric: "Fabric", split: Rows, epoch: int
-) -> dict[str, float]:
+def train_epoch(step: Step, split: Rows, epoch: int) -> dict[str, float]:
+    settings, fabric = step.settings, step.fabric
     (inputs, rows), world, rank = split, fabric.world_size, fabric.global_rank
     seeds = np.random.SeedSequence([settings.seed, epoch]).generate_state(1 + world).tolist()
     random = torch.Generator().manual_seed(seeds[0])
     plan = batch_plan(rows[torch.randperm(len(rows), generator=random)], settings.batch_size)
     batches = inputs.batches([_share(batch, rank, world) for batch in plan])
-    constrained = [layer for layer in model.modules() if isinstance(layer, MaxMinConv2d)]
-    totals = torch.zeros(4, device=fabric.device)
-    model.train()
+    totals, priors = (torch.zeros(size, device=fabric.device) for size in (4, step.classes))
+    if settings.balance:
+        priors = _log_priors(inputs.labels[sent(rows, fabric.device)], step.classes)
+    step.model.train()
     with seeded(seeds[1 + rank], fabric.device):  # for a backbone's dropout
-        for step, (x, labels) in enumerate(messages.bar(batches, f"epoch {epoch + 1}/{settings.epochs}", len(plan))):
-            draws = torch.rand(len(plan[step]), DRAWS, generator=random)
+        for done, (x, labels) in enumerate(messages.bar(batches, f"epoch {epoch + 1}/{settings.epochs}", len(plan))):
+            draws = torch.rand(len(plan[done]), DRAWS, generator=random)
             labels[len(draws[rank::world]) :] = SKIP  # the padding of a small batch counts for nothing
-            with _fresh_statistics(model) if epoch == step == 0 else nullcontext():
-                logits, penalty = model(augment(x, settings, _share(draws, rank, world)), labels)
-            if settings.balance and step == 0:
-                priors = _log_priors(inputs.labels[sent(rows, fabric.device)], logits.shape[1])
-            adjusted = logits + priors if settings.balance else logits
-            loss = F.cross_entropy(adjusted, labels, reduction="sum", label_smoothing=settings.label_smoothing)
-            loss = loss + (penalty * (labels != SKIP)).sum()
-            model.zero_grad()
-            fabric.backward(loss * world / len(plan[step]))  # processes average their gradients
-            rate = settings.rate((epoch * len(plan) + step) / (settings.epochs * len(plan)))
-            for optimiser in steppers:
-                for group in optimiser.param_groups:
-                    group["lr"] = rate * group.get("share", 1)
-                optimiser.step()
-            for layer in constrained:
-                layer.constrain()
-            totals += _tally(loss.detach(), logits.detach(), labels)
-            if (step + 1) % CHECK_EVERY == 0 or step + 1 == len(plan):
+            rate = settings.rate((epoch * len(plan) + done) / (settings.epochs * len(plan)))
+            with _fresh_statistics(step.model) if (first := epoch == done == 0) else nullcontext():
+                totals += step(x, labels, _share(draws, rank, world), priors, rate, len(draws), first)
+            if (done + 1) % CHECK_EVERY == 0 or done + 1 == len(plan):
                 _require_finite(_means("train", totals, fabric)["train_loss"], settings, epoch)
     return _means("train", totals, fabric)
 
@@ -124,18 +93,18 @@ def _log_priors(labels: Tensor, classes: int) -> Tensor:
 
 
 @torch.no_grad()
-def score(network: Network, settings: Settings, fabric: "Fabric", split: Rows) -> dict[str, float]:
+def score(step: Step, split: Rows) -> dict[str, float]:
     """In float32, as the finished model will predict. Each image counts once, however many processes there are."""
-    (inputs, rows), module = split, nn.Sequential(_front(network, settings), network.head)
+    (inputs, rows), fabric, module = split, step.fabric, nn.Sequential(step.front, step.model.head)
     if fabric.world_size > 1:  # batch-norm statistics differ between processes, and the first one's are saved
-        for tensor in [*module.buffers(), *network.head.parameters()]:
+        for tensor in [*module.buffers(), *step.model.head.parameters()]:
             torch.distributed.broadcast(tensor.data, 0)
     module.eval()
     totals = torch.zeros(4, device=fabric.device)
-    plan = rows.split(settings.batch_size)[fabric.global_rank :: fabric.world_size]
+    plan = rows.split(step.settings.batch_size)[fabric.global_rank :: fabric.world_size]
     for x, labels in messages.bar(inputs.batches(plan), "scoring", len(plan)):
         logits = module(x).float()
-        totals += _tally(F.cross_entropy(logits, labels, reduction="sum"), logits, labels)
+        totals += tally(F.cross_entropy(logits, labels, reduction="sum"), logits, labels)
     return _means("test", totals, fabric)
 
 
@@ -191,8 +160,3 @@ def _share(batch: Tensor, rank: int, world: int) -> Tensor:
     """One process's part of a batch, padded to two images where the batch is too small to go round."""
     own = batch[rank::world]
     return own if len(own) >= 2 else torch.cat([own, batch])[:2]
-
-
-def _tally(loss: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
-    hits = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
-    return torch.stack([loss, hits[:, 0].sum(), hits.sum(), (labels != SKIP).sum()])

@@ -60,10 +60,12 @@ class Muon(torch.optim.Optimizer):
                 updates = orthogonalise(directions.bfloat16() if self.half else directions)
                 size = 0.2 * max(updates.shape[1:]) ** 0.5  # AdamW's typical update size, so that one rate serves both
                 laid_out = kernels[0].new_empty_strided((len(kernels), *shape), (shape.numel(), *kernels[0].stride()))
+                laid_out.copy_(updates.unflatten(2, shape[1:]))
                 torch._foreach_mul_(kernels, 1 - group["lr"] * group["weight_decay"])
-                torch._foreach_sub_(
-                    kernels, laid_out.copy_(updates.unflatten(2, shape[1:])).unbind(), alpha=group["lr"] * size
-                )
+                if isinstance(group["lr"], Tensor):  # as in a CUDA graph; `alpha` takes only a number
+                    torch._foreach_sub_(kernels, laid_out.mul_(group["lr"] * size).unbind())
+                else:
+                    torch._foreach_sub_(kernels, laid_out.unbind(), alpha=group["lr"] * size)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

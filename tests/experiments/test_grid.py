@@ -15,6 +15,7 @@ from dcnfis_lib.data.arrays import from_arrays
 from dcnfis_lib.data.batches import Images
 from dcnfis_lib.experiments.notebook import definitions
 from dcnfis_lib.training import Run, hardware, loop
+from dcnfis_lib.training.step import Step
 
 table_i = definitions("02_benchmarks")
 
@@ -25,15 +26,15 @@ from dcnfis_lib import experiments
 from dcnfis_lib.training import Run, loop
 torch.set_num_threads(1)
 me, folder, original = sys.argv[1], pathlib.Path(sys.argv[2]), loop.train_epoch
-def train_epoch(model, steppers, settings, fabric, split, epoch):
+def train_epoch(step, split, epoch):
     (folder / f"{me}.ready").touch()
     while len(list(folder.glob("*.ready"))) < 2:
         time.sleep(0.05)
     if me == "victim" and epoch == 1:
         os.kill(os.getpid(), signal.SIGKILL)
     with open(folder / f"{me}.log", "a") as log:
-        print(settings.seed, epoch, file=log)
-    return original(model, steppers, settings, fabric, split, epoch)
+        print(step.settings.seed, epoch, file=log)
+    return original(step, split, epoch)
 loop.train_epoch = train_epoch
 data = dc.load_data()
 data = dataclasses.replace(data, train=data.train.take(slice(600)), test=data.test.take(slice(201)))
@@ -78,7 +79,7 @@ def test_optimiser_steps_through_each_of_the_twenty_models(name, backbone, head)
     network = settings.network(data)
     kernels = {key: p.detach().clone() for key, p in network.named_parameters() if p.ndim > 1}
     fabric, split = hardware.alone(cpu, "fp32"), (Images(data.train, settings.format(data), cpu), torch.arange(2))
-    prepared = loop.prepare(network, settings, fabric)
-    first, second = (loop.train_epoch(*prepared, settings, fabric, split, epoch)["train_loss"] for epoch in range(2))
+    step = Step(network, settings, fabric)
+    first, second = (loop.train_epoch(step, split, epoch)["train_loss"] for epoch in range(2))
     assert second < first
     assert not [key for key, before in kernels.items() if torch.equal(before, network.get_parameter(key))]

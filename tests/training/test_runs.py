@@ -16,11 +16,11 @@ from torch import nn
 
 import dcnfis_lib as dc
 from dcnfis_lib.data import batches, features
-from dcnfis_lib.network import WithPenalty
 from dcnfis_lib.training import Run, hardware, loop
 from dcnfis_lib.training.loop import NUMERICS
 from dcnfis_lib.training.optimisers import Muon, orthogonalise
 from dcnfis_lib.training.records import FORMAT, Record
+from dcnfis_lib.training.step import Step
 
 QUICK = dc.Settings(epochs=3, batch_size=64, flip=True, shift=0.1, optimiser="muon", lr=5e-3, precision="fp32")
 
@@ -28,10 +28,10 @@ QUICK = dc.Settings(epochs=3, batch_size=64, flip=True, shift=0.1, optimiser="mu
 def before_epoch(monkeypatch, number, action):
     original = loop.train_epoch
 
-    def train_epoch(model, *others):
+    def train_epoch(step, *others):
         if others[-1] + 1 == number:
-            action(model)
-        return original(model, *others)
+            action(step.model)
+        return original(step, *others)
 
     monkeypatch.setattr(loop, "train_epoch", train_epoch)
 
@@ -255,14 +255,15 @@ def test_muon_in_bfloat16_takes_nearly_the_same_step():
 def test_no_step_reads_a_value_from_the_device(small, head, monkeypatch):
     """A tensor on the meta device has no values, so reading one raises. The loss is read between steps."""
     settings, device = replace(QUICK, backbone="resnet20", head=head), torch.device("meta")
-    model = WithPenalty((network := settings.network(small)).features, network.head).to(device)
     fabric = SimpleNamespace(device=device, world_size=1, global_rank=0, backward=torch.Tensor.backward)
+    fabric.setup_module = lambda model: model
+    step = Step(settings.network(small), settings, fabric)
     monkeypatch.setattr(loop, "_means", lambda *_: looks.append(1) or {"train_loss": 0})
     for module, name in (loop, "seeded"), (torch, "autocast"):  # neither knows this device
         monkeypatch.setattr(module, name, lambda *_, **__: nullcontext())
     split, looks = (batches.Images(small.train, settings.format(small), device), torch.arange(192)), []
-    kernels = [one for one in model.parameters() if one.ndim == 4]
-    loop.train_epoch(model, [Muon(kernels, 0.1, 0.1)], settings, fabric, split, 0)
+    del step.optimisers[0]  # fused Adam does not know it either, which leaves Muon
+    loop.train_epoch(step, split, 0)
     assert len(looks) == 2
 
 
@@ -346,7 +347,6 @@ def test_a_record_states_its_profile_which_is_no_part_of_its_name(small):
 
 STOPPED = """
 import os, signal, dcnfis_lib as dc
-from dcnfis_lib.network import WithPenalty
 from dcnfis_lib.training import loop
 loop.score = lambda *_: os.kill(os.getpid(), signal.SIGINT)
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -22,13 +22,13 @@ from dcnfis_lib import files
 from dcnfis_lib.training import loop
 folder, rank = pathlib.Path(sys.argv[1]), os.environ["RANK"]
 train_epoch, atomically = loop.train_epoch, files.atomically
-def watched(model, steppers, settings, fabric, split, epoch):
+def watched(step, split, epoch):
     if epoch == 1 and sys.argv[2] == "kill":
         torch.distributed.barrier()  # the first checkpoint is written
         if rank == "1":
             os.kill(os.getpid(), signal.SIGKILL)
-    result = train_epoch(model, steppers, settings, fabric, split, epoch)
-    torch.save([p.grad for p in model.parameters()], folder / f"gradients-{{rank}}-{{epoch}}.pt")
+    result = train_epoch(step, split, epoch)
+    torch.save([p.grad for p in step.model.parameters()], folder / f"gradients-{{rank}}-{{epoch}}.pt")
     return result
 def logged(path):
     if not path.is_relative_to(files.cache_folder()):  # the processes share the work of filling that
@@ -66,11 +66,11 @@ def test_two_processes_with_a_kill_equal_one(program, run, tmp_path, monkeypatch
 
     train_epoch, compared = loop.train_epoch, []
 
-    def compare(model, steppers, settings, fabric, split, epoch):
-        result = train_epoch(model, steppers, settings, fabric, split, epoch)
+    def compare(step, split, epoch):
+        result = train_epoch(step, split, epoch)
         for rank in 0, 1:
             theirs = torch.load(tmp_path / f"gradients-{rank}-{epoch}.pt")
-            torch.testing.assert_close(theirs, [p.grad for p in model.parameters()], rtol=1e-3, atol=2e-5)
+            torch.testing.assert_close(theirs, [p.grad for p in step.model.parameters()], rtol=1e-3, atol=2e-5)
         compared.append(epoch)
         return result
 

@@ -1,7 +1,8 @@
 # The environment is built in .venv on first use: from environment.yml if micromamba, mamba or conda is on PATH,
 # and otherwise with venv and pip. `make test CONDA=` takes the second route regardless.
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
+results: PYTHON = python3
 ENV ?= .venv
 MINUTES ?= 30
 export PATH := $(abspath $(ENV))/bin:$(PATH)

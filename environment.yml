@@ -1,35 +1,10 @@
+# conda supplies Python alone. The libraries are listed once, in pyproject.toml, and PyPI has their latest releases.
 name: dcnfis
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
-  - pytorch>=2.9
-  - torchvision>=0.24
-  - timm>=1.0.20
-  - lightning>=2.5
-  - captum>=0.7
-  - numpy
-  - numba
-  - scipy
-  - scikit-learn
-  - umap-learn<0.6
-  - pandas
-  - pillow
-  - safetensors
-  - filelock
-  - matplotlib-base
-  - seaborn-base>=0.13
-  - pydantic>=2.5
-  - tqdm>=4.66
-  - jupyterlab
-  - ipywidgets
-  - papermill
-  - pytest
-  - nbval
-  - ruff
-  - mypy
+  - python=3.14
   - pip
   - pip:
-      - pillow-avif-plugin  # conda-forge's Pillow has no AVIF
-      - --editable .[onnx]  # conda-forge's ONNX would hold PyTorch back, through protobuf
+      - --editable .[dev]

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -16,8 +16,6 @@ from dcnfis_lib import Settings
 from dcnfis_lib.network import Network
 from dcnfis_lib.training import hardware, loop
 from dcnfis_lib.training.step import Step
-
-T = TypeVar("T")
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -40,7 +38,7 @@ def epoch_of(network: Network, settings: Settings, split: loop.Rows, device: tor
     return lambda: loop.train_epoch(step, split, 1)
 
 
-def alone(function: Callable[..., T], *arguments: Any) -> T:
+def alone[T](function: Callable[..., T], *arguments: Any) -> T:
     """Call in a fresh process, which has its own peak memory and allocator settings."""
     context, threads = multiprocessing.get_context("spawn"), (torch.get_num_threads(),)
     with ProcessPoolExecutor(1, context, initializer=_use_threads, initargs=threads) as pool:

@@ -83,7 +83,7 @@ def compiled(device: torch.device) -> Iterator[str]:
 
 def operations(device: torch.device) -> Iterator[str]:
     """What a GPU's queue would be given. It is counted on the CPU, so it needs none."""
-    backbone = backbones.resnet_v2(3, 164).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    backbone = backbones.resnet_v2(3, 164).to(memory_format=torch.channels_last)
     optimiser = Muon([one for one in backbone.parameters() if one.ndim > 1], 1e-3, 0.1)
     counts: list[int] = []
 

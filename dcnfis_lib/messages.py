@@ -7,12 +7,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from tqdm import tqdm
 
-T = TypeVar("T")
 MOST_LINES = 10  # where epochs are quick
 SILENT = ContextVar("silent", default=False)
 _adapter = cache(TypeAdapter)
@@ -80,7 +79,7 @@ def say(line: str) -> None:
         print(line, flush=True)
 
 
-def bar(items: Iterable[T], title: str, total: int) -> Iterable[T]:
+def bar[T](items: Iterable[T], title: str, total: int) -> Iterable[T]:
     """A progress bar that appears after two seconds, on stdout, which notebooks do not show as an error."""
     if not _heard():
         return items

@@ -9,7 +9,6 @@ import zipfile
 import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -44,7 +43,7 @@ STANDARD = {
 PUBLIC = (SAMPLE, folders.IMAGENET, *STANDARD)  # results are filed under these names, so only the real data get them
 
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | tuple | Dataset
+type Source = str | os.PathLike[str] | pd.DataFrame | tuple | Dataset
 
 
 def load_data(source: Source | ArrayLike = SAMPLE, labels: ArrayLike | None = None) -> Data:

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,7 +18,6 @@ from .images import Format, UnreadableImage
 
 RESIDENT_BYTES = 2**29  # a split whose pixels take more than this is streamed
 SKIP = -100  # a label that cross-entropy ignores
-T = TypeVar("T")
 
 
 class Images:
@@ -90,7 +88,7 @@ class Images:
         return pixels
 
 
-def ahead(read: Callable[[list[int]], T], plan: Iterable[list[int]], workers: int | None = None) -> Iterator[T]:
+def ahead[T](read: Callable[[list[int]], T], plan: Iterable[list[int]], workers: int | None = None) -> Iterator[T]:
     """`map`, in threads, which Pillow lets run at once. Unlike processes they need no main guard or shared memory."""
     share = files.cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     workers = max(int(os.environ.get("DCNFIS_WORKERS", min(share if workers is None else workers, 16))), 1)

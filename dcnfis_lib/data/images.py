@@ -16,9 +16,6 @@ import pandas as pd
 import torch
 from PIL import ExifTags, Image, ImageFile
 
-with suppress(ImportError):
-    import pillow_avif  # noqa: F401  (for builds of Pillow without AVIF, such as conda-forge's)
-
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 GREY_MODES = ("1", "L", "LA", "La")
 UPRIGHT = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # by EXIF orientation

@@ -39,7 +39,9 @@ def steps(root: Path, scratch: Path) -> Iterator[str]:
 
     for step in "fit", "a second fit":  # like ours, each reports the held-out accuracy
         network = backbone(True)
-        probe = GridSearchCV(LogisticRegression(class_weight="balanced", max_iter=1000), {"C": np.logspace(-3, 2, 6)})
+        probe = GridSearchCV(
+            LogisticRegression(class_weight="balanced", max_iter=1000), {"alpha": np.logspace(3, -2, 6)}
+        )
         probe.fit(embed(train), labels).score(held := embed(test), truth)
         yield step
     metrics.classification_report(truth, probe.predict(held), zero_division=0)

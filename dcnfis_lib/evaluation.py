@@ -75,7 +75,7 @@ class Evaluation:
         known, seen = np.unique(self.labels), np.union1d(self.labels, self.predictions)
         true, said, weighted = map(np.append, (self.labels, self.predictions, weights), imagined)
         _, recall, f1, _ = precision_recall_fscore_support(
-            true, said, labels=seen, sample_weight=weighted, zero_division=0
+            true, said, labels=seen, average=None, sample_weight=weighted, zero_division=0
         )
         error = np.nan
         if (confidence := self.confidence) is not None:

@@ -52,7 +52,7 @@ def linear_probe(model: Model, data: Data) -> Evaluation:
         _firsts(train, MOST_TUNING // len(data.classes)),
     )
     if (folds := min(5, int(np.bincount(train.labels).min()))) > 1:
-        search = GridSearchCV(probe, {"C": np.logspace(-3, 2, 6)}, scoring="neg_log_loss", cv=folds, refit=False)
+        search = GridSearchCV(probe, {"alpha": np.logspace(3, -2, 6)}, scoring="neg_log_loss", cv=folds, refit=False)
         probe.set_params(**search.fit(x[few], train.labels[few]).best_params_)
     chances = probe.fit(x, train.labels).predict_proba(held)
     return replace(ours, ranked=np.argsort(-chances, axis=1)[:, :5], confidence=chances.max(axis=1))

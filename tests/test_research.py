@@ -57,7 +57,8 @@ def test_scores_equal_scikit_learns_and_scipys():
     with pytest.warns(match="classes not in y_true"):
         assert found.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, predictions))
     assert found.macro_f1 == pytest.approx(metrics.f1_score(labels, predictions, average="macro"))
-    counts, (true, said) = np.histogram(confidence, 15, (0, 1))[0], calibration_curve(right, confidence, n_bins=15)
+    counts = np.histogram(confidence, 15, (0, 1))[0]
+    true, said = calibration_curve(right, confidence, n_bins=15, strategy="uniform")
     assert found.calibration_error == pytest.approx(abs(true - said) @ counts[counts > 0] / 300)
     assert found.interval == pytest.approx(stats.binomtest(right.sum(), 300).proportion_ci(method="wilson"))
 

@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 import warnings
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import pandas as pd
@@ -38,9 +38,10 @@ def read(path: Path) -> pd.DataFrame:
         lines = io.StringIO(content)
         rows = csv.reader(islice(lines, number, None), delimiter=separator, skipinitialspace=True, strict=True)
         try:
-            cells = pd.DataFrame([header := next(rows), *rows], dtype=object).fillna("")
+            columns = zip_longest(header := next(rows), *rows, fillvalue="")
         except csv.Error as error:
             raise ValueError(f"{path} has an unclosed or stray quote, by line {number + rows.line_num}.") from error
+        cells = pd.DataFrame(dict(enumerate(columns)), dtype=object)
         return _under_header(path, cells.set_axis(cells.index + number + 1), len(header))
     raise ValueError(
         f"{path} has no header with a column for the image and one for its label. Name them 'image' and 'label', and "

@@ -16,8 +16,9 @@ run: env
 	@$(RUN) nbconvert --log-level ERROR --to html runs/00_tour.ipynb
 	@echo "The rules, medoids and saliency maps are in runs/00_tour.html (any browser) and runs/00_tour.ipynb (make lab)."
 
+# A file stays in one process, since a notebook's cells must run in order.
 test: env
-	$(RUN) pytest --nbval
+	OMP_NUM_THREADS=1 $(RUN) pytest --nbval --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: env
 	$(RUN) ruff check .

@@ -51,6 +51,7 @@ def report(target: Path, **parameters: Any) -> None:
     cell = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     cell.source += "".join(f"\n{name} = {value!r}" for name, value in parameters.items() if value is not None)
     this_python = AsyncKernelManager(kernel_name=KERNEL_NAME, kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    this_python.transport_encryption = "required"  # or this machine's other users could listen to its pictures
     try:
         Client(notebook, this_python, extra_arguments=["--log-level=ERROR"]).execute(cleanup_kc=True)
     except CellExecutionError as error:

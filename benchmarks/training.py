@@ -62,12 +62,15 @@ def _deep(device: torch.device) -> dict[str, int]:
 
 def throughput(device: torch.device) -> Iterator[str]:
     for backbone, steps in ({"lenet": 64} | _deep(device)).items():
-        loops = _ours, partial(_ours, optimiser="muon"), _plain
+        loops: list[Callable] = [_ours, partial(_ours, optimiser="muon"), _plain]
+        loops += [_replayed] * (device.type == "cuda")
         times = medians([loop(backbone, "fuzzy", steps * BATCH, device) for loop in loops], rounds=5)
-        ours, muon, plain = (steps * BATCH / time for time in times)
+        ours, muon, plain, *replayed = (steps * BATCH / time for time in times)
         speeds = f"{ours:,.0f} images/s, plain loop {plain:,.0f}"
         yield f"{backbone} {speeds}: {ours / plain:.2f} times (target 2: {verdict(ours >= 2 * plain)})"
         yield f"{backbone} with Muon, as the short recipes train: {muon:,.0f} images/s, {muon / plain:.2f} times"
+        for rate in replayed:
+            yield f"{backbone} with DCNFIS_GRAPHS=1: {rate:,.0f} images/s, {rate / plain:.2f} times"
 
 
 def compiled(device: torch.device) -> Iterator[str]:
@@ -106,6 +109,9 @@ def _ours(backbone: str, head: Head, images: int, device: torch.device, **change
     settings = replace(settings, **changes)
     split = Images(data.train, settings.format(data), device), torch.arange(images)
     return epoch_of(settings.network(data), settings, split, device)
+
+
+_replayed = patch.dict(os.environ, DCNFIS_GRAPHS="1")(_ours)
 
 
 def _plain(backbone: str, head: Head, images: int, device: torch.device) -> Callable[[], object]:

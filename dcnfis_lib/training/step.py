@@ -1,7 +1,7 @@
 """One step of training, from a batch to new weights.
 
-A GPU runs a small network's kernels faster than Python can launch them. So there the whole step is recorded once as a
-CUDA graph, which later batches replay with a single launch.
+A GPU can run a small network's kernels faster than Python launches them. With DCNFIS_GRAPHS=1 the whole step is
+recorded once as a CUDA graph, which later batches replay with a single launch.
 """
 
 import gc
@@ -39,12 +39,13 @@ class Step:
                 layer.weight.data = layer.weight.data.to(memory_format=network.features.layout)
         self.model, self.optimisers = fabric.setup_module(model), optimisers.choose(settings, self.front, network.head)
         self.constrained = [layer for layer in model.modules() if isinstance(layer, MaxMinConv2d)]
-        compiles = os.environ.get("DCNFIS_COMPILE") == "1"
+        compiles, graphs = (os.environ.get(name) == "1" for name in ("DCNFIS_COMPILE", "DCNFIS_GRAPHS"))
         self.compiled = torch.compile(self.front.forward, dynamic=False) if compiles else None
         # A graph would freeze any choice that a module makes in Python, so only our own layers are recorded.
         # SGD reads its learning rate in Python too.
         ours = settings.backbone in backbones.SMALL and not backbones.is_own(settings.head)
-        replays = ours and fabric.device.type == "cuda" and fabric.world_size == 1 and settings.optimiser != "sgd"
+        replays = graphs and ours and settings.optimiser != "sgd"
+        replays &= fabric.device.type == "cuda" and fabric.world_size == 1
         self.stream = torch.cuda.Stream(fabric.device) if replays else None
         self.graph: torch.cuda.CUDAGraph | None = None
         self.inputs: list[Tensor] = []  # where the graph reads

@@ -22,6 +22,12 @@ CHANGES = {
 }
 
 
+@pytest.fixture(autouse=True, params=["0", "1"], ids=["launched", "graphs"])
+def graphs(request, monkeypatch):
+    monkeypatch.setenv("DCNFIS_GRAPHS", request.param)
+    return request.param == "1"
+
+
 def prepared(data, settings, device="cuda"):
     device = hardware.choose_device(device)
     step = Step(settings.network(data), settings, hardware.alone(device, settings.precision_on(device)))
@@ -32,6 +38,7 @@ def losses(step, split):
     return [loop.train_epoch(step, split, epoch)["train_loss"] for epoch in range(step.settings.epochs)]
 
 
+@pytest.mark.parametrize("graphs", ["1"], indirect=True)
 @pytest.mark.parametrize("name", CHANGES)
 def test_replayed_steps_equal_launched_ones(small, name, monkeypatch):
     def launch(step, batch, rate):
@@ -110,8 +117,8 @@ def test_a_users_module_runs_at_every_step(small):
     assert sum(calls) == 3 * 10
 
 
-def test_compiled_steps_equal_plain_ones(small, monkeypatch):
+def test_compiled_steps_equal_plain_ones(small, graphs, monkeypatch):
     plain = losses(*prepared(small, QUICK))
     monkeypatch.setenv("DCNFIS_COMPILE", "1")
     step, split = prepared(small, QUICK)
-    assert losses(step, split) == pytest.approx(plain, rel=0.02) and step.compiled and step.graph
+    assert losses(step, split) == pytest.approx(plain, rel=0.02) and step.compiled and bool(step.graph) == graphs

@@ -17,6 +17,7 @@ from torch import nn
 import dcnfis_lib as dc
 from dcnfis_lib.data import batches, features
 from dcnfis_lib.training import Run, hardware, loop
+from dcnfis_lib.training.augment import DRAWS
 from dcnfis_lib.training.loop import NUMERICS
 from dcnfis_lib.training.optimisers import Muon, orthogonalise
 from dcnfis_lib.training.records import FORMAT, Record
@@ -249,6 +250,17 @@ def test_muon_in_bfloat16_takes_nearly_the_same_step():
         kernel.grad = gradient
         Muon([kernel], 0.1, 0, half=kernel is half).step()
     assert 0 < (half - full).norm() < 0.05 * full.norm()
+
+
+def test_a_learning_rate_held_in_a_tensor_takes_the_same_steps(small):
+    """A CUDA graph needs it so."""
+    settings, fabric = replace(QUICK, weight_decay=0.5, head_rate=0.5), hardware.alone(torch.device("cpu"), "fp32")
+    batch = torch.rand(64, 1, 28, 28), torch.arange(64) % 10, torch.rand(64, DRAWS), torch.zeros(10)
+    steps = {kind: Step(settings.network(small), settings, fabric) for kind in (float, torch.tensor)}
+    for kind, step in steps.items():
+        for rate in 1e-2, 3e-3:
+            step._learn(*batch, rate=kind(rate), images=64)
+    torch.testing.assert_close(*(step.model.state_dict() for step in steps.values()), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("head", ["fuzzy", "anchored"])

@@ -1,8 +1,6 @@
 # The environment is built in .venv on first use: from environment.yml if micromamba, mamba or conda is on PATH,
 # and otherwise with venv and pip. `make test CONDA=` takes the second route regardless.
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
-PYTHON ?= python$(shell cat .python-version)
-results: PYTHON = python3
 ENV ?= .venv
 MINUTES ?= 30
 export PATH := $(abspath $(ENV))/bin:$(PATH)
@@ -41,7 +39,7 @@ figures: env
 
 # The missing cells of Table I, for MINUTES. It builds no environment: any Python with the library's dependencies will do.
 results:
-	$(PYTHON) -m dcnfis_lib.experiments results --minutes $(MINUTES)
+	$(or $(PYTHON),python3) -m dcnfis_lib.experiments results --minutes $(MINUTES)
 
 env: $(ENV)/.ready
 
@@ -52,7 +50,7 @@ $(ENV)/.ready: environment.yml pyproject.toml
 		if [ -d "$(ENV)/conda-meta" ]; then action=update; else action="create --yes"; fi; \
 		CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env $$action --quiet --prefix "$(abspath $(ENV))" --file environment.yml; \
 	else \
-		[ -x "$(ENV)/bin/python" ] || $(PYTHON) -m venv "$(ENV)"; \
+		[ -x "$(ENV)/bin/python" ] || $(or $(PYTHON),python$(shell cat .python-version)) -m venv "$(ENV)"; \
 		$(RUN) pip install --quiet --editable ".[dev]"; \
 	fi
 	@touch $@

@@ -11,7 +11,7 @@ from .data import Source, load_data
 from .data.dataset import Data
 from .messages import checked, one_of
 from .model import SHORT_RULES, Model, set_aside
-from .network import Head
+from .network import Head, name_of
 from .training import Run
 from .training.settings import LARGEST_NATIVE, Settings
 
@@ -109,7 +109,7 @@ def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
         "set_aside": set_aside(data),
         "balance": True,
     }
-    if backbone in backbones.SMALL and not data.size and data.usual_size:  # a few odd files change nothing
+    if backbones.is_small(backbone) and not data.size and data.usual_size:  # a few odd files change nothing
         height, width = data.usual_size
         common["size"] = height if backbones.MIN_SIDE <= height == width <= LARGEST_NATIVE else None
     if (pretrained and frozen and backbones.is_timm(backbone)) or "clauses" in chosen:
@@ -118,7 +118,7 @@ def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
         common["size"] = DINO_SIDE
     if frozen and (common | chosen).get("head") in ("anchored", AnchoredHead):
         return common | SHORT_RULES
-    if backbone in backbones.FRNN:
+    if name_of(backbone) in backbones.FRNN:
         return common | FRNN_RECIPE
     if pretrained:
         return common | {"optimiser": "adamw", "lr": 1e-3 if frozen else 3e-4}

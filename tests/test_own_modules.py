@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from dataclasses import dataclass
 from functools import partial
 
 import pytest
@@ -212,3 +213,12 @@ def test_the_images_suit_the_module(small):
 def test_parts_that_do_not_fit_are_refused(small, parts, message):
     with pytest.raises(ValueError, match=message):
         dc.fit(small, **parts)
+
+
+def test_a_function_that_makes_a_backbone_need_not_be_hashable(small):
+    @dataclass
+    class Maker:
+        def __call__(self):
+            return nn.Flatten()
+
+    assert dc.fit(small, Maker(), epochs=1, verbose=False).network.n_features == 28 * 28

@@ -45,7 +45,7 @@ def describe(device: torch.device) -> str:
 
 
 def _processor() -> dict[str, Any]:
-    """What PyTorch knows of the CPU, which in older versions is nothing."""
+    """What PyTorch knows of the CPU. A GPU machine's own, older PyTorch may know nothing."""
     return dict(getattr(torch.cpu, "get_capabilities", dict)())
 
 

@@ -107,13 +107,13 @@ class Settings:
             object.__setattr__(self, field.name, value)
         if isinstance(self.head, nn.Module):
             raise ValueError(f"Pass the head's class, {type(self.head).__name__}, and not an instance of it.")
-        if self.standardise and self.backbone not in backbones.FRNN:
+        if self.standardise and name_of(self.backbone) not in backbones.FRNN:
             raise ValueError("Only the FRNN paper's backbones take standardise=True.")
         if self.rules_per_class > 1 and self.head != "anchored":
             raise ValueError("Only head='anchored' can have several rules for each class.")
         if self.clauses != 5 and self.head != "anchored":
             raise ValueError("Only head='anchored' takes a number of clauses.")
-        if self.pretrained and self.backbone in backbones.SMALL:
+        if self.pretrained and backbones.is_small(self.backbone):
             raise ValueError(f"{self.backbone} has no pretrained weights. Try backbone='resnet18.a1_in1k'.")
         if self.frozen and self.augments:
             raise ValueError("A frozen backbone sees each image once, so it cannot augment. Pass frozen=False.")

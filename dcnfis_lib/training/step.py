@@ -43,7 +43,7 @@ class Step:
         self.compiled = torch.compile(self.front.forward, dynamic=False) if compiles else None
         # A graph would freeze any choice that a module makes in Python, so only our own layers are recorded.
         # SGD reads its learning rate in Python too.
-        ours = settings.backbone in backbones.SMALL and not backbones.is_own(settings.head)
+        ours = backbones.is_small(settings.backbone) and not backbones.is_own(settings.head)
         replays = graphs and ours and settings.optimiser != "sgd"
         replays &= fabric.device.type == "cuda" and fabric.world_size == 1
         self.stream = torch.cuda.Stream(fabric.device) if replays else None

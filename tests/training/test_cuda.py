@@ -60,7 +60,7 @@ def test_the_losses_are_the_cpus(small, name):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-@pytest.mark.parametrize("name", ["resnet", "maxmin"])
+@pytest.mark.parametrize("name", ["resnet", "maxmin by Adam"])
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_no_step_waits_for_the_device(small, name, streamed, monkeypatch):
     monkeypatch.setattr(batches, "RESIDENT_BYTES", 0 if streamed else 2**29)

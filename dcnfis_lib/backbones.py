@@ -232,11 +232,6 @@ def is_own(part: object) -> bool:
     return not isinstance(part, str) or part.startswith(OWN)
 
 
-def is_small(backbone: Backbone) -> bool:
-    """Whether it names one of the papers' own. A user's function need not be hashable."""
-    return isinstance(backbone, str) and backbone in SMALL
-
-
 def is_timm(backbone: Backbone) -> TypeGuard[str]:
     return not is_own(backbone) and backbone not in SMALL
 

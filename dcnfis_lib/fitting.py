@@ -109,7 +109,7 @@ def _defaults(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
         "set_aside": set_aside(data),
         "balance": True,
     }
-    if backbones.is_small(backbone) and not data.size and data.usual_size:  # a few odd files change nothing
+    if name_of(backbone) in backbones.SMALL and not data.size and data.usual_size:  # a few odd files change nothing
         height, width = data.usual_size
         common["size"] = height if backbones.MIN_SIDE <= height == width <= LARGEST_NATIVE else None
     if (pretrained and frozen and backbones.is_timm(backbone)) or "clauses" in chosen:

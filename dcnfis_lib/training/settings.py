@@ -113,7 +113,7 @@ class Settings:
             raise ValueError("Only head='anchored' can have several rules for each class.")
         if self.clauses != 5 and self.head != "anchored":
             raise ValueError("Only head='anchored' takes a number of clauses.")
-        if self.pretrained and backbones.is_small(self.backbone):
+        if self.pretrained and name_of(self.backbone) in backbones.SMALL:
             raise ValueError(f"{self.backbone} has no pretrained weights. Try backbone='resnet18.a1_in1k'.")
         if self.frozen and self.augments:
             raise ValueError("A frozen backbone sees each image once, so it cannot augment. Pass frozen=False.")

@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from .. import backbones
 from ..data.batches import SKIP, sent
 from ..maxmin import MaxMinConv2d
-from ..network import Network, WithPenalty
+from ..network import Network, WithPenalty, name_of
 from . import optimisers
 from .augment import augment
 from .settings import Settings
@@ -43,7 +43,7 @@ class Step:
         self.compiled = torch.compile(self.front.forward, dynamic=False) if compiles else None
         # A graph would freeze any choice that a module makes in Python, so only our own layers are recorded.
         # SGD reads its learning rate in Python too.
-        ours = backbones.is_small(settings.backbone) and not backbones.is_own(settings.head)
+        ours = name_of(settings.backbone) in backbones.SMALL and not backbones.is_own(settings.head)
         replays = graphs and ours and settings.optimiser != "sgd"
         replays &= fabric.device.type == "cuda" and fabric.world_size == 1
         self.stream = torch.cuda.Stream(fabric.device) if replays else None
